@@ -1,0 +1,1 @@
+"""Streaming network anomaly detection: flows in, the anomalous prefix out."""

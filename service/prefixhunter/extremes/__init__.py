@@ -1,0 +1,1 @@
+"""Bandits that hunt extreme values: pure ask/tell objects that know no networking."""

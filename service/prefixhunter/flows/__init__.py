@@ -1,0 +1,1 @@
+"""From bytes to a FlowBatch, and from a FlowBatch to a Summary."""

@@ -1,0 +1,1 @@
+"""Where detections go: Prometheus, Alertmanager, webhooks, scripts and ExaBGP."""

@@ -1,0 +1,1 @@
+"""Tree searches for an anomalous leaf: pure ask/tell objects that know no networking."""
