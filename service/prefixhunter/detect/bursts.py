@@ -89,7 +89,7 @@ class BurstScheduler:
         """Take the cells of one step. They may be kept for a while, and must not be changed."""
         if len(cells):
             # Late cells count in the open step, whatever their own says.
-            self._step = max(self._step, int(cells["step"][-1]))
+            self._step = max(self._step, int(cells["step"].max()))
             self._meter.observe(cells, exporters, self._step)
             self._heard = self._measuring = True
 
