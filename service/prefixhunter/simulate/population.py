@@ -22,7 +22,7 @@ REMOTE_IPV6 = 0x3FFF << 48
 
 
 def are_v4(leaves: Leaves) -> NDArray[np.bool_]:
-    return np.equal(leaves >> np.uint64(32), V4_MAPPED >> 32)
+    return within(leaves, Node(V4_MAPPED, 32))
 
 
 def within(leaves: Leaves, node: Node) -> NDArray[np.bool_]:
@@ -32,7 +32,7 @@ def within(leaves: Leaves, node: Node) -> NDArray[np.bool_]:
 def draw(rng: np.random.Generator, weights: NDArray[np.float64], count: int) -> NDArray[np.intp]:
     """`count` indexes, each as likely as its weight."""
     totals = np.cumsum(weights)
-    return np.searchsorted(totals, rng.random(count) * totals[-1])
+    return np.asarray(totals.searchsorted(rng.random(count) * totals[-1]))
 
 
 class Population:
@@ -51,7 +51,9 @@ class Population:
         root = self._root_index(near)
         hosts = near ^ rng.integers(0, 256, len(near), np.uint64)
         self.hosts: Leaves = np.unique(np.clip(hosts, self._firsts[root], self._lasts[root]))
-        self.weights = np.exp(HOST_SPREAD * rng.normal(size=len(self.hosts)).clip(-3, 3))
+        self.weights: NDArray[np.float64] = np.exp(
+            HOST_SPREAD * rng.normal(size=len(self.hosts)).clip(-3, 3)
+        )
         self.roles = draw(rng, np.array(list(ROLE_SHARES.values())), len(self.hosts))
 
         self._peer_keys = rng.integers(0, 1 << 44, PEERS, np.uint64)
@@ -63,7 +65,7 @@ class Population:
         return np.searchsorted(self._firsts, leaves, side="right") - 1
 
     def root_of(self, leaf: int) -> Node:
-        return self.roots[self._root_index(np.array([leaf], np.uint64))[0]]
+        return self.roots[int(self._root_index(np.array([leaf], np.uint64))[0])]
 
     def addresses(self, rng: np.random.Generator, count: int, ipv6: float = IPV6_SHARE) -> Leaves:
         """Inside addresses, used or not; a share `ipv6` of them IPv6 if there are both kinds."""
@@ -90,4 +92,4 @@ class Population:
 
     def route(self, remote: Leaves) -> NDArray[np.intp]:
         """The exporter through which each remote address is reached."""
-        return self._routes[remote % np.uint64(len(self._routes))]
+        return np.asarray(self._routes[remote % np.uint64(len(self._routes))])

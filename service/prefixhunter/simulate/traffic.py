@@ -94,7 +94,7 @@ class Traffic:
         hosts, weights = population.hosts, population.weights
         if scenario.packets is None:
             _, group = np.unique(hosts >> np.uint64(scenario.height), return_inverse=True)
-            merit = np.bincount(group, weights)[group]
+            merit = np.bincount(group, weights)[group].astype(float)
         else:
             rng = np.random.default_rng([self.settings.seed, 4, len(self._performances)])
             merit = rng.random(len(hosts))
