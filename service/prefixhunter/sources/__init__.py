@@ -1,0 +1,1 @@
+"""Components that fetch or await flows and hand them to a sink."""
