@@ -41,12 +41,11 @@ MATCHES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 def suggest(detection: Detection) -> Rule | None:
-    """Flowspec, unless one address is attacked and a blackhole stops more at no greater cost."""
+    """Flowspec, unless it would miss much of an attack on one address."""
     narrow = flowspec(detection)
     blunt = blackhole(detection) if detection.direction == "in" else None
     if narrow and blunt:
-        better = narrow.attack_share >= DOMINANT and narrow.normal_share < DOMINANT
-        return narrow if better else blunt
+        return narrow if narrow.attack_share >= DOMINANT else blunt
     return narrow or blunt
 
 
@@ -99,6 +98,11 @@ def flowspec(detection: Detection) -> Rule | None:
     )
 
 
+def has_baseline(detection: Detection) -> bool:
+    """Whether the evidence says what is normal. If not, any rule might cut all of it."""
+    return bool(detection.evidence.by_vector) and detection.evidence.trigger != "blatant"
+
+
 def normal_packets(detection: Detection) -> dict[str, float]:
     """Packets per second by vector. What is seen outside the attack's vectors is normal too."""
     attacking = {vector_of(name).name for name in detection.vectors}
@@ -112,6 +116,8 @@ def normal_packets(detection: Detection) -> dict[str, float]:
 
 def _normal_share(detection: Detection, cut: Iterable[str]) -> float:
     """An upper bound: baselines are kept by vector, so a narrower port earns no credit."""
+    if not has_baseline(detection):
+        return 1
     normal = normal_packets(detection)
     total = sum(normal.values())
     return min(sum(normal.get(name, 0) for name in cut) / total, 1) if total else 0

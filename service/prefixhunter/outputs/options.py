@@ -1,6 +1,7 @@
 """Settings of the outputs. None is on unless it is configured."""
 
 import base64
+import os
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -33,6 +34,11 @@ class Receiver(Frozen):
     def _from_url(cls, value: Any) -> Any:
         return {"url": value} if isinstance(value, str) else value
 
+    @property
+    def identity(self) -> str:
+        """What must stay the same for a receiver to keep its pending notifications."""
+        return str(self.url.get_secret_value())
+
 
 class WebhookSettings(Receiver):
     secret: SecretStr | None = Field(None, min_length=16)
@@ -54,11 +60,15 @@ def signing_key(secret: str) -> bytes:
 
 
 class AlertmanagerSettings(Receiver):
-    labels: dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = {}
+    labels: dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = Field({})
     """Added to every alert. Both instances of a redundant pair need the same."""
     link: HttpUrl | None = None
     """Where people reach this service's page."""
     resend_seconds: float = Field(15, ge=0.1, le=60)
+
+    @property
+    def identity(self) -> str:
+        return f"{super().identity} {sorted(self.labels.items())}"
 
 
 class ExabgpSettings(Frozen):
@@ -72,6 +82,13 @@ class ExabgpSettings(Frozen):
         Annotated[str, Field(pattern=r"^([0-9]{1,5}:[0-9]{1,5}|no-export)$")], ...
     ] = (BLACKHOLE_COMMUNITY,)
     """Of blackhole routes."""
+
+    @field_validator("pipe")
+    @classmethod
+    def _inward(cls, pipe: Path) -> Path:
+        if pipe.suffix != ".in":
+            raise ValueError("name ExaBGP's command pipe, such as /run/exabgp/exabgp.in")
+        return pipe.absolute()
 
 
 class MitigationSettings(Frozen):
@@ -95,6 +112,13 @@ class MitigationSettings(Frozen):
     max_hold_seconds: float = Field(86400, gt=0, le=7 * 86400)
     reconcile_seconds: float = Field(10, ge=0.1, le=600)
     """How often routes are announced again, in case ExaBGP has restarted."""
+
+    @field_validator("script")
+    @classmethod
+    def _runnable(cls, script: Path | None) -> Path | None:
+        if script and not (script.is_file() and os.access(script, os.X_OK)):
+            raise ValueError(f"{script} is not an executable file")
+        return script and script.absolute()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

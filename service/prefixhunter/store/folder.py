@@ -3,6 +3,7 @@
 import fcntl
 import os
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from prefixhunter.store.errors import StateError
 
@@ -32,3 +33,17 @@ class StateFolder:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+
+def kept_secret(path: Path, fresh: str) -> str:
+    """The secret in a file that only its owner can read. The first call writes `fresh` there."""
+    try:
+        if not path.exists():
+            with NamedTemporaryFile("w", dir=path.parent) as file:
+                file.write(fresh)
+                file.flush()
+                os.fsync(file.fileno())
+                path.hardlink_to(file.name)
+        return path.read_text().strip()
+    except OSError as error:
+        raise StateError(f"cannot keep a secret in {path}: {error.strerror}") from error
