@@ -5,12 +5,11 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from html import escape
-from pathlib import Path
 
 from prefixhunter.detect.detection import Detection, History
 from prefixhunter.model import Frozen
+from prefixhunter.web.assets import read
 
-STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 
 
@@ -39,14 +38,14 @@ def render(
     # No `<` may stand in the data, or a name such as `</script>` would end its element.
     data = contents.model_dump_json().replace("<", "\\u003c")
     script = _bundle("report.js", set())
-    style = "".join(_read(name) for name in ("base.css", "components.css"))
+    style = "".join(read(name) for name in ("base.css", "components.css"))
     policy = f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}"
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{policy}; img-src data:; base-uri 'none'">
-<link rel="icon" href="data:image/svg+xml;base64,{b64encode(_read("icon.svg").encode()).decode()}">
+<link rel="icon" href="data:image/svg+xml;base64,{b64encode(read("icon.svg").encode()).decode()}">
 <title>{escape(title)}</title>
 <style>{style}</style>
 <main id="view" tabindex="-1"><noscript>This report needs JavaScript.</noscript></main>
@@ -61,11 +60,7 @@ def _bundle(name: str, included: set[str]) -> str:
     if name in included:
         return ""
     included.add(name)
-    return _IMPORT.sub(lambda found: _bundle(found[1], included), _read(name))
-
-
-def _read(name: str) -> str:
-    return (STATIC / name).read_text(encoding="utf-8")
+    return _IMPORT.sub(lambda found: _bundle(found[1], included), read(name))
 
 
 def _digest(source: str) -> str:
