@@ -21,7 +21,7 @@ class Mitigations(Frozen):
 class MitigationRequest(Reason):
     id: str = Field(max_length=200)
     """A mitigation's id, or a detection's, which stands for all of its mitigations."""
-    action: Literal["approve", "withdraw"] = "approve"
+    decision: Literal["approve", "withdraw"] = "approve"
     hold_seconds: float | None = Field(None, gt=0, le=7 * 86400)
     """Instead of the configured hold."""
 
@@ -55,11 +55,11 @@ def router(mitigator: Mitigator) -> APIRouter:
         named = [m for m in found if m.id == body.id]
         if not (own := named or [m for m in found if m.detection_id == body.id]):
             raise HTTPException(404, "there is no mitigation for this id; GET lists them")
-        fitting = "proposed" if body.action == "approve" else "active"
+        fitting = "proposed" if body.decision == "approve" else "active"
         chosen = [m for m in own if m.state == fitting] or own[:1]
         who = caller.name(body.who)
         try:
-            if body.action == "withdraw":
+            if body.decision == "withdraw":
                 return answer([mitigator.withdraw(m.id, who, body.why) for m in chosen])
             return answer(
                 [mitigator.approve(m.id, who, body.why, body.hold_seconds) for m in chosen]

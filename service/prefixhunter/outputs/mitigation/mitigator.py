@@ -126,10 +126,8 @@ class Mitigator(Worker):
                 # While a rule hid the flood its incident stayed open, so a return is no event.
                 lifted = {m.detection_id for m in self._applied.values() if m.state == "released"}
                 unsure = (lifted & self._open.keys()) - reopened
-                if unsure:
-                    busy = unsure & {m.detection_id for m in self._active()}
-                    back = {id for id in unsure - busy if self._link.flooded(self._open[id])}
-                    self._unjudged = (self._unjudged - unsure) | back | (self._unjudged & busy)
+                self._unjudged -= unsure
+                self._unjudged.update(id for id in unsure if self._link.flooded(self._open[id]))
                 gravest = sorted(
                     (self._open[id] for id in self._unjudged & self._open.keys()),
                     key=lambda detection: -detection.observed.packets_per_second,
