@@ -1,0 +1,82 @@
+"""Streams the records of files and pipes, in whatever format they are."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from io import BufferedReader, FileIO
+from pathlib import Path
+from typing import Any
+
+from prefixhunter.flows.batch import Parsed, UnreadableInput
+from prefixhunter.flows.text.compression import damage_reported, decompressed
+from prefixhunter.flows.text.parse import TABLES
+from prefixhunter.flows.text.reader import read_text
+from prefixhunter.flows.text.settings import InputSettings
+from prefixhunter.flows.wire.pcap import is_pcap, read_pcap
+from prefixhunter.flows.wire.settings import WireSettings
+
+PIECE_BYTES = 1 << 20
+
+
+class _Watched(FileIO):
+    """A file that says how much of it was read."""
+
+    progress: Callable[[int], object] | None = None
+    consumed = 0
+
+    def readinto(self, buffer: Any) -> Any:
+        size = super().readinto(buffer)
+        self.consumed += size or 0
+        if self.progress and size:
+            self.progress(size)
+        return size
+
+
+def read_batches(
+    paths: Iterable[Path | str],
+    settings: InputSettings,
+    progress: Callable[[int], object] | None = None,
+    wire: WireSettings | None = None,
+) -> Iterator[Parsed]:
+    """The records of each file in turn, a pipe's as they come. `-` is standard input.
+
+    `progress` is called with each number of bytes consumed. Raises UnreadableInput, naming the
+    file, if it is damaged or all its rows are bad.
+    """
+    for path in paths:
+        is_stdin = str(path) == "-"
+        name, accepted, rejected, cause = "stdin" if is_stdin else path, 0, 0, ""
+        raw = _Watched(sys.stdin.fileno(), closefd=False) if is_stdin else _Watched(path)
+        raw.progress = progress
+        try:
+            with BufferedReader(raw, 1 << 16) as file:
+                for part in _read(file, settings, wire or WireSettings()):
+                    accepted, rejected = accepted + len(part.batch), rejected + part.rejected
+                    cause = cause or "".join(part.errors[:1])
+                    yield Parsed(part.batch, part.rejected, [f"{name}: {e}" for e in part.errors])
+                if progress and file.seekable():  # Parquet's other columns are not read
+                    progress(max(0, file.seek(0, 2) - raw.consumed))
+            if rejected and not accepted:
+                raise UnreadableInput(f"no record could be used: {cause}")
+        except UnreadableInput as error:
+            raise type(error)(f"{name}: {error}") from None
+
+
+def _read(source: Any, settings: InputSettings, wire: WireSettings) -> Iterator[Parsed]:
+    with damage_reported():
+        file = decompressed(source, source.peek(8))
+        head = file.peek(8)[:8]
+        if is_pcap(head[:4]):
+            yield from read_pcap(file, wire)
+        elif not head.startswith(TABLES):
+            yield from read_text(iter(lambda: file.read1(PIECE_BYTES), b""), settings)
+        else:
+            from prefixhunter.flows.text.tables import ARROW_STREAM, read_table
+
+            if head.startswith(ARROW_STREAM) or (file is source and file.seekable()):
+                yield from read_table(file, head, settings)
+                return
+            with tempfile.TemporaryFile(prefix="prefixhunter-") as copy:  # the index is at the end
+                shutil.copyfileobj(file, copy)
+                yield from read_table(copy, head, settings)
