@@ -17,7 +17,9 @@ const NOTICEABLE_COLLATERAL = 0.05;
 
 export const detectionLink = (id) => `#/detections/${encodeURIComponent(id)}`;
 export const cutsNormalTraffic = (rule) => rule.normal_share > NOTICEABLE_COLLATERAL;
-export const whatHappened = (d) => capital(`${directionLabel(d.direction)} ${KINDS[d.kind]}`);
+export const ruleName = (rule) => (rule.type === "blackhole" ? "blackhole route" : "Flowspec rule");
+export const effectOf = (rule) => `It drops ${percent(rule.attack_share)} of the attack and ${percent(rule.normal_share)} of normal traffic.`;
+const whatHappened = (d) => capital(`${directionLabel(d.direction)} ${KINDS[d.kind]}`);
 const cause = (d) => capital(d.vectors.map(vectorLabel).join(", ") || "all traffic");
 
 /** The measure that moved most says how far from normal it is. */
@@ -36,22 +38,21 @@ function advice(d) {
   if (d.ended_at) return ["Nothing now", ENDINGS[d.end_reason]];
   if (d.severity === "info") return ["No action needed", "It is recorded, and is not an alarm."];
   if (d.rule) {
-    const verb = d.rule.type === "blackhole" ? `Blackhole ${d.rule.prefix}` : "Apply the Flowspec rule";
-    const effect = `${percent(d.rule.attack_share)} of the attack and ${percent(d.rule.normal_share)} of normal traffic.`;
-    return cutsNormalTraffic(d.rule) ? ["Weigh the suggested rule", `It would drop ${effect}`] : [verb, `It drops ${effect}`];
+    return [cutsNormalTraffic(d.rule) ? `Consider a ${ruleName(d.rule)}` : `Apply the ${ruleName(d.rule)}`, effectOf(d.rule)];
   }
   if (d.kind === "drop") return ["Check links and hosts", "Traffic is missing, so no filter will help."];
   return [d.direction === "out" ? "Check the sending hosts" : "Check the peers and ports", "If it is planned, mark it as expected."];
 }
 
-/** `now` is the stream clock, or null in a report. */
+/** `now` is the stream clock, which a report lacks. */
 function lasting(d, now) {
   const end = d.ended_at ?? now;
   if (!end) return "still open";
   return `${d.ended_at ? "lasted" : "open for"} ${duration(Math.round(secondsBetween(d.started_at, end)))}`;
 }
 
-export function brief(d, now, buttons) {
+/** The live page adds the stream clock, buttons, and what to do if a mitigation is under way. */
+export function brief(d, { now, buttons, instead } = {}) {
   const { peers, top_remote_ports: [port], top_hosts: [host] } = d.evidence;
   const oneHost = host?.share > 0.5 && !d.prefix.startsWith(`${host.name}/`);
   return h("section.banner", { "data-tone": d.ended_at ? "ended" : d.severity },
@@ -64,7 +65,7 @@ export function brief(d, now, buttons) {
       figure(d.direction === "in" ? "What is hit" : "What is sending", h("span.address", d.prefix), d.name, oneHost && `Mostly ${host.name}`),
       figure("How hard", [bits(d.observed), " ", h("small", packets(d.observed))], againstNormal(d)),
       figure("By what", cause(d), peers > 0 && `${plural(peers, "peer")} seen${port?.share > 0.5 ? `, remote port ${port.name}` : ""}`),
-      figure("What to do", ...advice(d))));
+      figure("What to do", ...(instead ?? advice(d)))));
 }
 
 const linked = (d) => [

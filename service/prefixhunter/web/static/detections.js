@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import { detectionInFull } from "./evidence.js";
 import { capital, dayAndTime, directionLabel, scaled, vectorLabel } from "./format.js";
 import { prefixLink } from "./map.js";
+import { loadMitigations, mitigationAdvice, mitigationsCard } from "./mitigations.js";
 import { card, choice, copyButton, note, table } from "./widgets.js";
 
 const PAGE = 50;
@@ -14,7 +15,8 @@ const PAGE = 50;
 export async function loadDetections({ subject, query }) {
   if (subject) {
     const detection = await getStored(detectionPath(subject));
-    return { detection, history: await (detection.ended_at ? getStored : get)(`${detectionPath(subject)}/history`) };
+    const [history, mitigations] = await Promise.all([(detection.ended_at ? getStored : get)(`${detectionPath(subject)}/history`), loadMitigations(detection)]);
+    return { detection, history, mitigations };
   }
   const filters = { min_severity: "warning", ...Object.fromEntries(query) };
   const [page, { expectations }] = await Promise.all([getStored(`detections?${new URLSearchParams({ ...filters, limit: PAGE })}`), getStored("expectations")]);
@@ -48,13 +50,14 @@ function expectationsCard(expectations, access) {
 }
 
 export function drawDetections(data, { status, access }) {
-  const { detection: d, history } = data;
+  const { detection: d, history, mitigations } = data;
   if (!d) return [listCard(data, status.clock), expectationsCard(data.expectations, access)];
-  return detectionInFull(d, history, status.clock, [
+  const buttons = [
     h("a.button", { href: prefixLink(d.prefix, d.direction) }, "Map"),
     copyButton("Copy link", location.href),
     exportButton(d),
     expectButton(d, access, status.clock),
     acknowledgeButton(d, access),
-  ]);
+  ];
+  return detectionInFull(d, history, { now: status.clock, buttons, instead: mitigationAdvice(mitigations), controls: mitigationsCard(mitigations, access) });
 }

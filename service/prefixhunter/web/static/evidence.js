@@ -1,6 +1,6 @@
 // One detection in full, on the live page and in reports.
 
-import { brief, cutsNormalTraffic, detectionLink } from "./brief.js";
+import { brief, cutsNormalTraffic, detectionLink, ruleName } from "./brief.js";
 import { trafficCard } from "./chart.js";
 import { h } from "./dom.js";
 import { bits, capital, count, duration, fullTime, packets, percent, plural, protocolLabel, rounded, scaled, timeOfDay, vectorLabel } from "./format.js";
@@ -27,7 +27,7 @@ const MOVES = { start: "start", down: "↓ down", up: "↑ back up", stop: "stop
 const SHARES_SHOWN = 6;
 
 function ruleCard(rule) {
-  return card(rule.type === "blackhole" ? "Suggested blackhole route" : "Suggested Flowspec rule",
+  return card(`Suggested ${ruleName(rule)}`,
     [badge("good", `drops ${percent(rule.attack_share)} of the attack`),
       badge(cutsNormalTraffic(rule) ? "warning" : "good", `and ${percent(rule.normal_share)} of normal traffic`)],
     snippet(rule.text, "Copy rule"),
@@ -105,10 +105,12 @@ export function flowTable(flows) {
 const flowsCard = (flows) =>
   flows.length > 0 && h("details.card", h("summary", h("h2", `Sampled flows (${count(flows.length)})`)), flowTable(flows));
 
-export function detectionInFull(d, history, now, buttons) {
+/** `live` is as for `brief`, with `controls` to show below the summary. */
+export function detectionInFull(d, history, live = {}) {
   return [
-    brief(d, now, buttons),
+    brief(d, live),
     h("p.summary", d.summary),
+    live.controls,
     d.rule && ruleCard(d.rule),
     h("div.columns",
       h("div.stack",

@@ -8,6 +8,7 @@ import { h } from "./dom.js";
 import { vectorCard } from "./evidence.js";
 import { capital, directionLabel, plural } from "./format.js";
 import { addressMap, followWalks, mapScope, prefixLink } from "./map.js";
+import { loadMitigations } from "./mitigations.js";
 import { around, holds, parsePrefix, prefixText } from "./prefix.js";
 import { stateBanner } from "./state.js";
 import { card, choice, note } from "./widgets.js";
@@ -42,12 +43,13 @@ export async function loadOverview({ subject, query }, { status }) {
   const network = networkAround(prefix);
   const scope = mapScope(prefix, network);
   const describe = (part) => get(`prefixes/${prefixText(part)}`);
-  const [report, wider, { detections: latest }] = await Promise.all([
+  const [report, wider, { detections: latest }, mitigations] = await Promise.all([
     describe(prefix), scope !== prefix && describe(scope),
     getStored(`detections?min_severity=warning&limit=${LISTED}${asked ? `&prefix=${prefixText(asked)}` : ""}`),
+    suspect.state === "detected" && loadMitigations(suspect.detection),
   ]);
   followWalks(walks, scope, direction);
-  return { networks, network, suspect, open, latest, demo, asked, scope, direction, report, tiles: (wider || report).traffic[direction]?.children ?? [] };
+  return { networks, network, suspect, mitigations, open, latest, demo, asked, scope, direction, report, tiles: (wider || report).traffic[direction]?.children ?? [] };
 }
 
 function notMonitored({ subject, asked, inside }) {
@@ -95,7 +97,7 @@ export function drawOverview(data, context) {
   const { asked, suspect, report, direction, demo, network } = data;
   const traffic = report.traffic[direction];
   return [
-    stateBanner(context, suspect, network.text),
+    stateBanner(context, suspect, data.mitigations, network.text),
     h("div.columns.overview",
       mapCard(data),
       h("div.stack",

@@ -27,7 +27,7 @@ mount("view", () => {
   return [
     h("header.masthead", h("b.brand", "prefixhunter"), h(shown ? "span" : "h1", contents.title), shown && !alone && h("a", { href: "#/" }, "All detections")),
     (alone || !shown) && facts.length > 0 && h("dl.card.figures.facts", facts.map(([label, value]) => figure(label, value))),
-    shown ? detectionInFull(shown, contents.histories[shown.id], null) : indexOfDetections(),
+    shown ? detectionInFull(shown, contents.histories[shown.id]) : indexOfDetections(),
   ];
 });
 addEventListener("hashchange", () => {

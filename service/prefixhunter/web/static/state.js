@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import { needsAttention } from "./exporters.js";
 import { bits, count, duration, packets, percent, plural } from "./format.js";
 import { prefixLink } from "./map.js";
+import { mitigationAdvice } from "./mitigations.js";
 import { around, leafLength, parsePrefix, prefixText } from "./prefix.js";
 import { badge, bar, copyButton, figure, note, snippet } from "./widgets.js";
 
@@ -35,15 +36,19 @@ function howToSend({ udp }, access, network) {
     h("div.stack", h("h2", "One record, to try it"), snippet(`curl ${url}v1/flows${authorization} -d '${JSON.stringify(record)}'`)));
 }
 
-export function stateBanner({ status, access }, { state, prefix, detection }, network) {
+export function stateBanner({ status, access }, { state, prefix, detection }, mitigations, network) {
   const toExporters = h("a", { href: "#/exporters" }, "See the exporters");
   switch (state) {
     case "detected":
-      return brief(detection, status.clock, [
-        detection.rule && copyButton("Copy rule", detection.rule.text),
-        acknowledgeButton(detection, access),
-        h("a.button.primary", { href: detectionLink(detection.id) }, "Open"),
-      ]);
+      return brief(detection, {
+        now: status.clock,
+        instead: mitigationAdvice(mitigations),
+        buttons: [
+          detection.rule && copyButton("Copy rule", detection.rule.text),
+          acknowledgeButton(detection, access),
+          h("a.button.primary", { href: detectionLink(detection.id) }, "Open"),
+        ],
+      });
     case "blind":
       return status.records_accepted || status.exporters.length
         ? banner("warning", "blind", "No flows are arriving, so an attack would go unseen", note(toExporters, " for when each was last heard."))
