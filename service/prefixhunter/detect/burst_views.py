@@ -21,7 +21,7 @@ class BurstSource(Frozen):
     """Whether it is being watched now."""
     watches: int
     watch_share: float
-    """Its share of the recent watches of its kind."""
+    """Its share of the recent watches of its kind and direction."""
     resolution_seconds: float | None
     """The span over which its records give a rate."""
     tail_index: float | None

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Any, get_args
 
@@ -16,35 +16,29 @@ from prefixhunter.detect.detection import Detection
 from prefixhunter.detect.evidence import flows_of
 from prefixhunter.detect.settings import DIRECTIONS, DetectionSettings
 from prefixhunter.extremes.extreme_hunter import ExtremeHunter
+from prefixhunter.extremes.high_water import HighWater, usual_value
 from prefixhunter.extremes.hunter import Hunter
 from prefixhunter.extremes.tail_hunter import TailHunter
 from prefixhunter.extremes.tails import Tail, Values
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
-from prefixhunter.flows.summary import STEPS_PER_TICK
+from prefixhunter.flows.summary import IN, OUT, STEPS_PER_TICK
 from prefixhunter.model import moment
 
 __all__ = ["Burst", "BurstScheduler", "BurstSource", "BurstsView"]
 
-KINDS: tuple[SourceKind, ...] = get_args(SourceKind)
-"""Each kind has a hunter of its own, or an exporter would always outbid its own parts."""
-WATCHES_PER_KIND = 2
-"""So that one may stay with the heaviest tail while the other looks for a heavier."""
-SOURCES_PER_KIND = 256
-HORIZON_WATCHES = 3600 * WATCHES_PER_KIND
+Lane = tuple[SourceKind, int]
+LANES: list[Lane] = [(kind, direction) for kind in get_args(SourceKind) for direction in (IN, OUT)]
+"""Each has its own hunter and one watch, or an exporter would always outbid its own parts."""
+SOURCES_PER_LANE = 128
+HORIZON_WATCHES = 3600
 EXPLORE_SHARE = 0.05
 EXTREME_HUNTER_INITIAL = 20
-"""Its own default would spend a quarter of an hour on forced watches."""
+"""Its own default would spend a quarter of the horizon on forced watches."""
 CENSUS_TICKS = 10
 FORGET_TICKS = 900
 """A source unseen for this long is dropped: three of the longest active timeouts."""
 
-KNOWN_AFTER_PEAKS = 10
-"""With fewer peaks, a source has no usual one and no tail."""
-BURST_TIMES_USUAL = 3
-BAR_HALF_LIFE_TICKS = 900
-"""A burst must top the source's earlier peaks, which fade at this pace. That leaves a Pareto
-source with alpha = 1.2, watched without a break, about four bursts an hour."""
 SAME_BURST_TICKS = 10
 CONFIRM_TICKS = 120
 BURSTS_KEPT = 100
@@ -59,8 +53,7 @@ class _Notes:
     watches: int = 0
     bursts: int = 0
     resolution: float = 0
-    bar: float = 0
-    bar_set: int = 0
+    mark: HighWater = field(default_factory=HighWater)
 
 
 _SAVED = TypeAdapter(tuple[list[tuple[Source, _Notes, int]], list[Burst], int])
@@ -75,8 +68,8 @@ class BurstScheduler:
     def __init__(self, settings: DetectionSettings) -> None:
         self._settings = settings
         self._step_seconds = settings.tick / STEPS_PER_TICK
-        self._hunters = {kind: _hunter(settings) for kind in KINDS}
-        self._meter = BurstMeter(len(KINDS) * WATCHES_PER_KIND, self._step_seconds)
+        self._hunters = {lane: _hunter(settings) for lane in LANES}
+        self._meter = BurstMeter(len(LANES), self._step_seconds)
         self._watched: dict[Source, int] = {}  # and their slots in the meter
         self._notes: dict[Source, _Notes] = {}
         self._bursts: deque[Burst] = deque(maxlen=BURSTS_KEPT)  # newest first
@@ -110,12 +103,10 @@ class BurstScheduler:
                 self._meter.free(self._watched.pop(source))
         if self._heard and step >= self._next_census:
             self._take_census(Source(direction, node=node) for node, direction in busy())
-        free = set(range(len(KINDS) * WATCHES_PER_KIND)).difference(self._watched.values())
-        for hunter in self._hunters.values():
-            for source in hunter.ask_many(WATCHES_PER_KIND):
-                if source not in self._watched:
-                    self._watched[source] = slot = free.pop()
-                    self._meter.watch(slot, source)
+        for slot, hunter in enumerate(self._hunters.values()):
+            if hunter.sources and (source := hunter.ask()) not in self._watched:
+                self._watched[source] = slot
+                self._meter.watch(slot, source)
         return caught
 
     def confirm(self, detections: Iterable[Detection]) -> None:
@@ -157,7 +148,7 @@ class BurstScheduler:
         return self._view
 
     def export(self) -> dict[str, NDArray[Any]]:
-        peaks = {source: self._hunters[_kind(source)].samples(source) for source in self._notes}
+        peaks = {source: self._hunter_of(source).samples(source) for source in self._notes}
         sources = [(source, notes, len(peaks[source])) for source, notes in self._notes.items()]
         saved = _SAVED.dump_json((sources, list(self._bursts), self._watches_total))
         return {
@@ -175,9 +166,12 @@ class BurstScheduler:
         for source, notes, count in sources:
             if source.node is None or any(root.overlaps(source.node) for root in roots):
                 self._notes[source] = notes
-                self._hunters[_kind(source)].add(source, peaks[:count].tolist())
+                self._hunter_of(source).add(source, peaks[:count].tolist())
             peaks = peaks[count:]
         self._view = None
+
+    def _hunter_of(self, source: Source) -> Hunter[Source]:
+        return self._hunters[_kind(source), source.direction]
 
     def _take_census(self, prefixes: Iterable[Source]) -> None:
         step = self._step
@@ -185,10 +179,10 @@ class BurstScheduler:
         # A gap in the data says nothing about the sources.
         gap = self._next_census < stale
         for source in (*self._meter.census(stale), *prefixes):
-            hunter = self._hunters[_kind(source)]
+            hunter = self._hunter_of(source)
             if source in self._notes:
                 self._notes[source].seen = step
-            elif len(hunter.sources) < SOURCES_PER_KIND:
+            elif len(hunter.sources) < SOURCES_PER_LANE:
                 self._notes[source] = _Notes(step)
                 hunter.add(source)
         for source, notes in list(self._notes.items()):
@@ -196,27 +190,21 @@ class BurstScheduler:
                 notes.seen = step
             elif notes.seen < stale:
                 del self._notes[source]
-                self._hunters[_kind(source)].remove(source)
+                self._hunter_of(source).remove(source)
                 if source in self._watched:
                     self._meter.free(self._watched.pop(source))
         self._heard = False
         self._next_census = step + CENSUS_TICKS * STEPS_PER_TICK
 
     def _learn(self, source: Source, peak: Peak) -> list[Burst]:
-        notes, hunter = self._notes[source], self._hunters[_kind(source)]
+        notes, hunter = self._notes[source], self._hunter_of(source)
         rate = 8 * peak.bytes_per_step / self._step_seconds
         notes.watches += 1
         notes.resolution = peak.resolution_steps
         self._watches_total += 1
-        caught = []
-        age_ticks = (self._step - notes.bar_set) / STEPS_PER_TICK
-        if rate > notes.bar * 0.5 ** max(age_ticks / BAR_HALF_LIFE_TICKS, 0):
-            notes.bar, notes.bar_set = rate, self._step
-            usual = _usual(hunter.samples(source))
-            if usual and rate >= BURST_TIMES_USUAL * usual:
-                caught = self._report(source, rate, usual)
+        usual = notes.mark.burst(rate, self._step / STEPS_PER_TICK, lambda: hunter.samples(source))
         hunter.tell(rate, source)
-        return caught
+        return self._report(source, rate, usual) if usual else []
 
     def _report(self, source: Source, rate: float, usual: float) -> list[Burst]:
         notes = self._notes[source]
@@ -242,9 +230,9 @@ class BurstScheduler:
         self._bursts.appendleft(burst)
         return [burst]
 
-    def _describe(self, source: Source, peaks: Values, watches_of_kind: int) -> BurstSource:
+    def _describe(self, source: Source, peaks: Values, watches_in_lane: int) -> BurstSource:
         notes = self._notes[source]
-        usual = _usual(peaks)
+        usual = usual_value(peaks)
         tail = Tail.fit(peaks) if usual else None
         resolution = round(notes.resolution * self._step_seconds, 3)
         hourly = max(3600 / max(resolution, self._settings.tick), 2)
@@ -254,7 +242,7 @@ class BurstScheduler:
             direction=DIRECTIONS[source.direction],
             watched=source in self._watched,
             watches=notes.watches,
-            watch_share=len(peaks) / watches_of_kind,
+            watch_share=len(peaks) / watches_in_lane,
             resolution_seconds=resolution or None,
             tail_index=tail.index if tail else None,
             usual_bits_per_second=usual,
@@ -274,12 +262,6 @@ def _hunter(settings: DetectionSettings) -> Hunter[Source]:
         explore=EXPLORE_SHARE,
         seed=settings.seed,
     )
-
-
-def _usual(peaks: Values) -> float | None:
-    """The median of the watches that saw traffic."""
-    positive = np.sort(peaks[peaks > 0])
-    return float(positive[len(positive) // 2]) if len(positive) >= KNOWN_AFTER_PEAKS else None
 
 
 def _kind(source: Source) -> SourceKind:

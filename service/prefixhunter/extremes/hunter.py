@@ -135,12 +135,9 @@ class Hunter(ABC, Generic[Source]):
         record.pulls.append(self.pulls)
         record.unscored += 1
         stale = record.pulls[0] < self.pulls - self.horizon * (1 + RESCORE_SHARE)
-        if stale or record.unscored >= RESCORE_SHARE * len(record.values) or self._is_due(record):
+        unknown = record.rank[0] == -math.inf  # an infinite score is not left standing
+        if stale or unknown or record.unscored >= RESCORE_SHARE * len(record.values):
             self._rescore(record)
-
-    def _is_due(self, record: _Record) -> bool:
-        """An infinite score is no estimate, and is not left standing."""
-        return record.rank[0] == -math.inf
 
     def _rescore(self, record: _Record) -> None:
         old = bisect_left(record.pulls, self.pulls - self.horizon)

@@ -1,4 +1,4 @@
-"""TailHunter: an extreme bandit that needs no units and no long warm-up."""
+"""TailHunter: an extreme bandit that needs no units and hardly any warm-up."""
 
 import math
 from collections.abc import Iterable
@@ -6,9 +6,36 @@ from collections.abc import Iterable
 from prefixhunter.extremes.hunter import Hunter, Source
 from prefixhunter.extremes.tails import Tail, Values
 
+# These were chosen on other seeds of the experiments in benchmarks/papers, and on the first three
+# weeks of its real series.
+OPTIMISM = 2.8
+"""Over the fourth root of the number of sources: many cannot each be doubted as long as a few."""
+PRIOR_HEAVINESS, PRIOR_COUNT = 0.5, 5
+"""A source is taken to have alpha = 2 on the strength of five values, until its own say more."""
+PATIENCE_SHARE, MAX_PATIENCE = 0.02, 20
+"""Silent sources are tried again, with this share of the horizon at most. Most real addresses
+are silent most of the time, and 20 pulls of each would use up the horizon."""
+
 
 class TailHunter(Hunter[Source]):
-    """Measure the source whose 1-in-`horizon` value may be the largest."""
+    """Measure the source whose 1-in-`horizon` value may be the largest.
+
+    Of a source's T samples, P are positive. Take the m = P^(2/3) largest, the next one u, and
+    Hill's estimate h of 1 / alpha from them, held to 1 and drawn towards a prior. The score is
+
+        ln u + (h + c / sqrt(m)) ln(horizon * m / T)
+
+    an optimistic form of Weissman's quantile estimate. A change of unit changes no decision.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> measure = {"big": lambda: rng.normal(50, 5), "wild": lambda: rng.pareto(1.2)}
+    >>> hunter = TailHunter(measure, horizon=5000, seed=1)
+    >>> for _ in range(5000):
+    ...     hunter.tell(measure[hunter.ask()]())
+    >>> hunter.best
+    'wild'
+    """
 
     def __init__(
         self,
@@ -21,10 +48,15 @@ class TailHunter(Hunter[Source]):
         super().__init__(sources, horizon, explore, seed)
 
     def score(self, values: Values) -> float:
-        if len(values) < 3:
-            return math.inf
+        rivals = len(self.sources)
         tail = Tail.fit(values)
         if tail is None:
-            return math.inf if len(values) < 20 else -math.inf
-        m = tail.count
-        return tail.log_peak(self.horizon, (0.5 + m * tail.heaviness) / (m + 1) + 1 / math.sqrt(m))
+            if len(values) < min(MAX_PATIENCE, int(PATIENCE_SHARE * self.horizon / rivals)):
+                return math.inf
+            if (largest := float(values.max())) <= 0:
+                return -math.inf
+            tail = Tail(largest, PRIOR_HEAVINESS, 1, len(values))
+        # Above 1 the mean would be infinite. Real sources that seem so mix two bounded levels.
+        heaviness = min(tail.heaviness, 1) * tail.count + PRIOR_HEAVINESS * PRIOR_COUNT
+        doubt = OPTIMISM / rivals**0.25 / math.sqrt(tail.count)
+        return tail.log_peak(self.horizon, heaviness / (tail.count + PRIOR_COUNT) + doubt)
