@@ -1,9 +1,12 @@
 """Bodies and answers that several routes share."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import Field
 
+from prefixhunter.api.access import Caller
+from prefixhunter.detect.detection import Action
 from prefixhunter.model import Frozen
 
 MEANINGS = {
@@ -16,6 +19,7 @@ MEANINGS = {
     422: "A parameter or the body is not valid.",
     429: "Overloaded: nothing was taken. Try again after `Retry-After` seconds.",
     503: "The service cannot do this now.",
+    507: "The state could not be written.",
 }
 
 
@@ -26,8 +30,14 @@ class Problem(Frozen):
 class Reason(Frozen):
     """Who does something, and why. Both are kept with the action."""
 
-    who: str | None = Field(None, max_length=200, examples=["noc"])
-    why: str = Field("", max_length=2000, examples=["planned load test"])
+    who: str | None = Field(default=None, max_length=200, examples=["noc"])
+    why: str = Field(default="", max_length=2000, examples=["planned load test"])
+
+    def action(self, name: str, caller: Caller) -> Action:
+        return Action(at=datetime.now(UTC), action=name, who=caller.name(self.who), why=self.why)
+
+
+NO_REASON = Reason()
 
 
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from prefixhunter.store.errors import StateError
+
 COMMANDS = {
     "demo": "run the service on synthetic traffic, with attacks to watch",
     "serve": "take flows over HTTP and UDP, and detect anomalies live",
@@ -54,7 +56,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, StateError) as error:
         print(f"prefixhunter: {error}", file=sys.stderr)
-        return 1 if isinstance(error, OSError) else 2
+        return 2 if isinstance(error, ValueError) else 1
     return status
