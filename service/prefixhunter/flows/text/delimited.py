@@ -37,12 +37,17 @@ class Header:
     format: int
 
 
-def find_header(text: bytes, final: bool, words: Vocabulary) -> tuple[Header, int] | None:
-    """The header, below any titles, and where its rows start. None if more text is needed."""
+def find_header(text: bytes, final: bool, words: Vocabulary) -> tuple[Header | None, int] | None:
+    """The header, below any titles, and where its rows start. None if more text is needed.
+
+    There is no header if JSON turns up instead, after a stray line such as a collector's greeting.
+    """
     position, problem, most_known = 0, "", -1
     for _ in range(MAX_TITLE_LINES):
         if not (line := _LINE.match(text, position)):
             break
+        if line[1].startswith(b'{"'):
+            return None, 0
         if not line[2] and not final:
             return None
         if _AWS_VPC_ROW.fullmatch(line[1]):  # CloudWatch delivers these with no header

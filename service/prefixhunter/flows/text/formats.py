@@ -185,7 +185,7 @@ TELEGRAF = Format(
         "proto": "fields.protocol",
         "tcp_flags": "fields.tcp_flags",
         "packets": "fields.in_packets fields.in_total_packets",
-        "bytes": "fields.in_bytes fields.in_total_bytes",
+        "bytes": "fields.in_bytes fields.in_total_bytes fields.ip_total_len fields.l2_bytes",
         "sampling_rate": "fields.sampling_interval",
         "start": "fields.flow_start_ms fields.flow_start",
         "end": "fields.flow_end_ms fields.flow_end timestamp",

@@ -1,6 +1,6 @@
 """Records as a table in the native columns, which every reader takes back."""
 
-from ipaddress import IPv6Address
+from socket import AF_INET6, inet_ntop
 
 import numpy as np
 import polars as pl
@@ -34,7 +34,7 @@ def _addresses(high: Table, low: Table) -> pl.Series:
     is_v4 = (pl.col("high") == 0) & (pl.col("low") // (1 << 32) == V4_MAPPED >> 32)
     dotted = pl.format("{}.{}.{}.{}", *(pl.col("low") // 256**i % 256 for i in (3, 2, 1, 0)))
     v6 = halves.filter(~is_v4, (pl.col("high") | pl.col("low")) != 0).unique()
-    spelt = [str(IPv6Address(high << 64 | low)) for high, low in v6.iter_rows()]
+    spelt = [inet_ntop(AF_INET6, (high << 64 | low).to_bytes(16)) for high, low in v6.iter_rows()]
     v6 = v6.with_columns(text=pl.Series(spelt, dtype=pl.String))
     joined = halves.join(v6, on=["high", "low"], how="left", maintain_order="left")
     return joined.select(pl.when(is_v4).then(dotted).otherwise("text")).to_series()

@@ -50,6 +50,7 @@ class TextReader:
             self._rest = text
             text = text.removeprefix(BOM_UTF8)
             if not (first := _FIRST.match(text)):
+                self._rest = b"" if final else self._rest
                 return
             self._is_array = first[1] == b"["
             if first[1] not in b"[{" and not _NOT_A_ROW.match(text):

@@ -66,6 +66,12 @@ class Sheet:
                 meanings.append(value)
             self.values.put(uses[:, 0], np.array(meanings, float).take(uses[:, 1]))
 
+    def read_packed(self, column: int, packed: Array, present: Array) -> None:
+        """Take addresses that are 16 bytes each, in network order."""
+        self._addresses[column] = packed.view(">i8").reshape(-1, 2)
+        present = present & ((self._addresses[column, :, 0] | self._addresses[column, :, 1]) != 0)
+        self.values[column] = np.where(present, 1.0, np.nan)
+
     def records(self) -> FlowBatch:
         """The records of the rows that are sound. The others are marked in `faults`."""
         size = len(self.formats)
@@ -130,7 +136,8 @@ def _assemble(
         i = at(row)
         if collectors[formats[i]] and faults[i] == 0:
             proto = values[PROTO, i]
-            if proto == 256 or values[EVENT, i] == 0:
+            unaddressed = np.isnan(values[SRC, i]) and np.isnan(values[DST, i])
+            if unaddressed or proto == 256 or values[EVENT, i] == 0:
                 faults[i] = SKIPPED
             if proto == -1:
                 proto = values[PROTO, i] = 255  # a name that only this collector knows
@@ -181,7 +188,7 @@ def _assemble(
 
         has_src, has_dst = values[SRC, i] > 0, values[DST, i] > 0
         if not (has_src or has_dst):
-            faults[i] = SKIPPED if collector else WRAPPED if values[MESSAGE, i] > 0 else NO_ADDRESS
+            faults[i] = WRAPPED if values[MESSAGE, i] > 0 else NO_ADDRESS
         elif not (packets >= 0 or octets >= 0 or back_packets + back_octets > 0):
             faults[i] = SKIPPED if collector else NO_COUNTER
         elif proto > 255:

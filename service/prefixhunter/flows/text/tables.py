@@ -1,13 +1,13 @@
 """Reads Parquet and Arrow."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from prefixhunter.flows.batch import InputTooLarge, Parsed, UnreadableInput
-from prefixhunter.flows.text.cells import ADDRESS, MAX_CELL_BYTES, WORD, Array, Cells
+from prefixhunter.flows.batch import Parsed, UnreadableInput
+from prefixhunter.flows.text.cells import ADDRESS, WORD, Array, Cells
 from prefixhunter.flows.text.settings import InputSettings
 from prefixhunter.flows.text.sheet import Sheet
 from prefixhunter.flows.text.vocabulary import Vocabulary, vocabulary_for
@@ -57,6 +57,10 @@ def _convert(batch: Any, format_: int, before: int, words: Vocabulary, zone: str
     filled = set()
     for slot, column, syntax, _ in words.steps[words.steps[:, 3] == format_].tolist():
         if (array := columns.get(slot)) is None or array.null_count == size:
+            continue
+        if syntax == ADDRESS and array.type == pa.binary(16):
+            packed = np.frombuffer(array.buffers()[1], np.uint8, 16 * size, 16 * array.offset)
+            sheet.read_packed(column, packed, array.is_valid().to_numpy(False))
             continue
         numbers = None if syntax in (ADDRESS, WORD) else _numbers(array, zone)
         if numbers is None:
