@@ -1,0 +1,7 @@
+"""`python -m prefixhunter`."""
+
+import sys
+
+from prefixhunter.cli.main import main
+
+sys.exit(main())
