@@ -81,7 +81,8 @@ class ExtremeHunter(Hunter[Source]):
         return h * math.log(scale * n) + math.lgamma(1 - h) if scale else -math.inf
 
     def _hill(self, values: Values) -> float:
-        tail = Tail.fit(values, math.ceil(len(values) * self.horizon ** (-1 / 3)))
+        """On the T^(2b / (2b + 1)) largest of T values, which gives the paper's rate."""
+        tail = Tail.fit(values, math.ceil(len(values) ** (2 * self._b / (2 * self._b + 1))))
         return tail.heaviness if tail else 0.0
 
     @staticmethod
