@@ -3,6 +3,7 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator
+from math import ceil
 from typing import Any, Literal
 
 import numpy as np
@@ -142,8 +143,13 @@ class Encoder:
             for frames in self._data(take(rows, members), exporter, version, now):
                 yield exporter, frames
 
-    def _uptime(self, milliseconds: Any) -> Any:
-        return (milliseconds - self._boot_ms) % 2**32
+    def uptime(self, epoch_ms: Any) -> Any:
+        """The exporters' uptime counter at a time, or at an array of times."""
+        return (epoch_ms - self._boot_ms) % 2**32
+
+    def clock(self, now: float) -> dict[str, int]:
+        """A header's times. It holds whole seconds, so the uptime is that of a whole second too."""
+        return {"seconds": ceil(now), "uptime": self.uptime(ceil(now) * 1000)}
 
     def _data(self, rows: Table, exporter: int, version: int, now: float) -> Iterator[Table]:
         records = np.zeros(len(rows), _dtype(_record_layout(self.protocol, version)))
@@ -158,7 +164,7 @@ class Encoder:
             start = np.where(np.isnan(rows["start"]), end, rows["start"])
             for absolute, relative, at in (("start_ms", "first", start), ("end_ms", "last", end)):
                 values[absolute] = np.rint(at * 1000).astype(np.int64)
-                values[relative] = self._uptime(values[absolute])
+                values[relative] = self.uptime(values[absolute])
         _fill(records, values)
 
         room = (MAX_DATAGRAM_BYTES - _dtype(_HEADERS[self.protocol]).itemsize) // records.itemsize
@@ -210,13 +216,10 @@ class Encoder:
         else:
             sequence = self._datagrams[exporter] + np.arange(datagrams)
         self._datagrams[exporter] += datagrams
-        # Headers hold whole seconds, so the uptime is that of a whole second too.
-        seconds = int(np.ceil(now))
         values = {
             "version": _VERSIONS[self.protocol], "count": count, "length": frames.itemsize,
             "set_length": 4 + count * records.itemsize, "sequence": sequence, "domain": exporter,
-            "seconds": seconds, "uptime": self._uptime(seconds * 1000),
             "agent_type": 1, "agent": AGENTS + exporter,
         }  # fmt: skip
-        _fill(frames["header"], values | header)
+        _fill(frames["header"], values | self.clock(now) | header)
         return frames

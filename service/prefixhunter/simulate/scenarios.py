@@ -1,12 +1,12 @@
 """The named scenarios, and the ground truth of one that has been launched."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from prefixhunter.detect.detection import Kind
 from prefixhunter.detect.settings import Direction
 from prefixhunter.flows.vectors import ACK, ICMP, SYN, TCP, UDP
-from prefixhunter.model import Network
+from prefixhunter.model import Network, moment
 
 GRE = 47
 PUSH = 8
@@ -129,3 +129,21 @@ class Episode:
     @property
     def scenario(self) -> Scenario:
         return SCENARIOS[self.name]
+
+    def __str__(self) -> str:
+        title, seconds = self.scenario.title, self.end - self.start
+        return (
+            f"{moment(self.start):%H:%M:%S} scenario  {title} at {self.prefix}, for {seconds:g} s"
+        )
+
+    def truth(self) -> dict[str, Any]:
+        """As JSON, with the names that a detection has."""
+        return {
+            "scenario": self.name,
+            "prefix": str(self.prefix),
+            "directions": self.scenario.directions,
+            "kind": self.scenario.kind,
+            "started_at": moment(self.start).isoformat(),
+            "ended_at": moment(self.end).isoformat(),
+            "packets_per_second": self.packets_per_second,
+        }

@@ -14,7 +14,7 @@ class TrafficSettings(Frozen):
     networks: tuple[Network, ...] = Field(DEFAULT_NETWORKS, min_length=1)
     hosts: int = Field(2000, ge=1, le=10_000_000)
     """About how many hosts are in use; fewer where the networks have no room."""
-    records_per_second: float = Field(1000, gt=0, le=1_000_000)
+    records_per_second: float = Field(1000, gt=0, le=500_000)
     """Everyday records, averaged over a week."""
     sampling_rate: int = Field(100, ge=1, le=16383)
     active_timeout: float = Field(5, ge=0.1, le=1800)

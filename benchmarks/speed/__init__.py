@@ -1,0 +1,1 @@
+"""Speed and memory, side by side with FastNetMon: `python -m benchmarks.speed --help`."""

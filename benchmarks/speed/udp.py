@@ -1,0 +1,187 @@
+"""NetFlow, IPFIX and sFlow: CPU time per record, the highest rate, and the API under load."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.speed.contenders import Detector, FastNetMon, NotMeasured, Prefixhunter
+from benchmarks.speed.report import Result
+from benchmarks.speed.sender import Sender
+from benchmarks.speed.workloads import WORKLOADS, for_protocol, network, realistic
+from prefixhunter.flows.batch import FlowBatch
+from prefixhunter.simulate.datagrams import Protocol
+
+USUAL_RATE = 200_000
+FLAT_OUT = 1e9
+TRIAL_SECONDS = 2
+CATCH_UP_SECONDS = 0.2
+"""A rate is sustained if nothing is lost and no backlog outlasts the sending by more than this."""
+SENDER_LAG = 0.97
+LEARNING_SECONDS = 310
+NAMES = {"netflow5": "NetFlow v5", "netflow9": "NetFlow v9", "ipfix": "IPFIX", "sflow": "sFlow"}
+
+
+class Case(NamedTuple):
+    protocol: Protocol
+    length: int
+    workload: str
+    exporters: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.protocol}/{self.length}/{self.workload}/{self.exporters}"
+
+    def __str__(self) -> str:
+        senders = "1 exporter" if self.exporters == 1 else f"{self.exporters} exporters"
+        return f"{NAMES[self.protocol]}, /{self.length}, {self.workload}, {senders}"
+
+    def batch(self) -> FlowBatch:
+        return for_protocol(WORKLOADS[self.workload](self.length, self.exporters), self.protocol)
+
+
+class Trial(NamedTuple):
+    rate: float
+    """As sent."""
+    sent: int
+    counted: int
+    cpu_seconds: float
+    kept_up: bool
+
+    @property
+    def per_cpu_second(self) -> float:
+        return self.counted / self.cpu_seconds
+
+
+class Rig:
+    """A running detector, and a sender aimed at it."""
+
+    def __init__(self, detector: Detector, batch: FlowBatch, protocol: Protocol) -> None:
+        self.detector = detector
+        self.sender = Sender(batch, protocol, detector.udp_port(protocol))
+
+    def trial(self, rate: float, seconds: float = TRIAL_SECONDS) -> Trial:
+        """The CPU time includes working off any backlog, but no reading of counters."""
+        detector = self.detector
+        before = detector.counted()
+        cpu = -detector.cpu_seconds()
+        sent = self.sender.send(rate, seconds)
+        counts = [before]
+        while len(counts) == 1 or counts[-2] < counts[-1] < before + sent:
+            time.sleep(CATCH_UP_SECONDS)
+            cpu += detector.cpu_seconds()
+            counts.append(detector.counted())
+            cpu -= detector.cpu_seconds()
+        cpu += detector.cpu_seconds()
+        if counts[-1] == before:
+            raise NotMeasured(f"{detector.name} counted none of {sent:,} records")
+        return Trial(sent / seconds, sent, counts[-1] - before, cpu, counts[1] >= before + sent)
+
+    def warm_up(self) -> float:
+        """Send flat out until it has met the hosts. Returns the rate at which it then counted."""
+        counted = 0
+        while counted < self.sender.records:
+            began = time.monotonic()
+            trial = self.trial(FLAT_OUT, 0.7)
+            counted += trial.counted
+        return trial.counted / (time.monotonic() - began - CATCH_UP_SECONDS)
+
+    def highest_rate(self, steps: int) -> tuple[float, bool]:
+        """The highest sustained rate found, and whether it is the sender's limit."""
+        best, ceiling, rate = 0.0, float("inf"), self.warm_up()
+        for step in range(steps + 8):
+            if step >= steps and best:
+                break
+            trial = self.trial(rate)
+            if trial.kept_up and trial.rate < SENDER_LAG * rate:
+                return max(best, trial.rate), True
+            best, ceiling = (trial.rate, ceiling) if trial.kept_up else (best, trial.rate)
+            rate = min(1.4 * best, (best + ceiling) / 2) if best else 0.7 * ceiling
+        if not best:
+            raise NotMeasured(f"{self.detector.name} lost records even at {ceiling:,.0f} a second")
+        return best, False
+
+
+def _efficiency(what: str, ours: Trial, theirs: Trial) -> Result:
+    losses = [
+        f"{name} lost {1 - trial.counted / trial.sent:.1%}"
+        for name, trial in ((Prefixhunter.name, ours), (FastNetMon.name, theirs))
+        if trial.counted != trial.sent
+    ]
+    figures = ours.per_cpu_second / 1e6, theirs.per_cpu_second / 1e6
+    note = "; ".join([f"at {theirs.rate:,.0f} records/s", *losses])
+    return Result(what, "million records per CPU-second", *figures, FastNetMon.name, 2, note=note)
+
+
+def cpu(case: Case) -> Iterator[Result]:
+    networks, batch = [network(case.length)], case.batch()
+    with FastNetMon(networks) as theirs, Prefixhunter(networks) as ours:
+        rigs = [Rig(detector, batch, case.protocol) for detector in (ours, theirs)]
+        rate = 0.8 * min(rig.warm_up() for rig in rigs)
+        yield _efficiency(f"{case}: 200,000/s", *(rig.trial(USUAL_RATE) for rig in rigs))
+        for _ in range(4):
+            trials = [rig.trial(rate) for rig in rigs]
+            if all(trial.kept_up for trial in trials):
+                break
+            rate *= 0.7
+        yield _efficiency(f"{case}: highest common rate", *trials)
+
+
+def lossless(case: Case) -> Iterator[Result]:
+    rates = []
+    for rival in (FastNetMon, Prefixhunter):
+        with rival([network(case.length)]) as detector:
+            rates.append(Rig(detector, case.batch(), case.protocol).highest_rate(steps=4))
+    (theirs, _), (ours, at_limit) = rates
+    yield Result(
+        f"Highest rate without loss: {case}", "million records/s", ours / 1e6, theirs / 1e6,
+        FastNetMon.name, min(2, ours / theirs) if at_limit else 2,
+        note="the sender's limit" * at_limit,
+    )  # fmt: skip
+
+
+def after_learning() -> Iterator[Result]:
+    """The other rows are over before learning is. This one shows whether that flatters them."""
+    case = Case("netflow9", 16, "realistic", 1)
+    batch, networks = realistic(case.length, case.exporters), [network(case.length)]
+
+    def past() -> Iterator[FlowBatch]:
+        durations, began = batch.rows["end"] - batch.rows["start"], time.time() - LEARNING_SECONDS
+        for second in range(LEARNING_SECONDS):
+            which = (second * USUAL_RATE + np.arange(USUAL_RATE)) % len(batch)
+            part = batch.select(which)
+            part.rows["end"] = began + second + np.arange(USUAL_RATE) / USUAL_RATE
+            part.rows["start"] = part.rows["end"] - durations[which]
+            yield part
+
+    trials = []
+    for detector in (FastNetMon(networks), Prefixhunter(networks).learn(past())):
+        with detector:
+            rig = Rig(detector, batch, case.protocol)
+            rig.sender.send(USUAL_RATE, 3)
+            time.sleep(CATCH_UP_SECONDS)
+            trials.append(rig.trial(USUAL_RATE, 4))
+    yield _efficiency(f"{case}: 200,000/s, after learning", *reversed(trials))
+
+
+def api_latency() -> Iterator[Result]:
+    case, seconds = Case("netflow9", 16, "realistic", 200), 8
+    with Prefixhunter([network(case.length)]) as ours, ThreadPoolExecutor(1) as pool:
+        rig = Rig(ours, case.batch(), case.protocol)
+        highest, _ = rig.highest_rate(steps=2)
+        load = pool.submit(rig.sender.send, highest / 2, seconds)
+        delays: dict[str, list[float]] = {"/v1/suspect": [], "/metrics": []}
+        while not load.done():
+            for path, taken in delays.items():
+                began = time.perf_counter()
+                ours.http.get(path).raise_for_status()
+                taken.append(1000 * (time.perf_counter() - began))
+                time.sleep(0.01)
+    for path, taken in delays.items():
+        yield Result(
+            f"{path} under half the highest load", "ms, 99th percentile",
+            float(np.percentile(taken, 99)), 50, "limit", less_is_better=True,
+            note=f"{len(taken)} requests at {load.result() / seconds:,.0f} records/s",
+        )  # fmt: skip
