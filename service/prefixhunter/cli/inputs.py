@@ -1,6 +1,5 @@
 """Wires the UDP and Kafka sources of a service to any sink."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -8,19 +7,19 @@ from prefixhunter.addresses import split_address
 from prefixhunter.flows.batch import FlowBatch
 from prefixhunter.flows.wire.decoder import Decoder
 from prefixhunter.settings import Settings
+from prefixhunter.sources.kafka import KafkaSource
 from prefixhunter.sources.udp import UdpListener
 from prefixhunter.store.snapshots import Snapshots
-
-log = logging.getLogger(__name__)
 
 
 class Inputs:
     def __init__(self, settings: Settings, sink: Callable[[FlowBatch], None]) -> None:
-        self._settings, self._sink = settings, sink
+        self._settings = settings
         self._started = ExitStack()
         self.templates = Snapshots(settings.state, "templates")
         self.decoder = Decoder(settings.wire, live=settings.clock == "wall")
         self.udp = UdpListener([*map(split_address, settings.udp)], self.decoder, sink)
+        self.kafka = KafkaSource(settings.kafka, settings.input, sink)
 
     def start(self) -> None:
         with ExitStack() as started:
@@ -31,11 +30,8 @@ class Inputs:
                 started.callback(self.save)
                 started.callback(self.udp.stop)
             if self._settings.kafka.topics:
-                from prefixhunter.sources.kafka import KafkaSource
-
-                kafka = KafkaSource(self._settings.kafka, self._settings.input, self._sink)
-                kafka.start()
-                started.callback(kafka.stop)
+                self.kafka.start()
+                started.callback(self.kafka.stop)
             self._started = started.pop_all()
 
     def stop(self) -> None:

@@ -7,26 +7,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prefixhunter.cli.options import add_detection_arguments, settings_from
+from prefixhunter.cli.reading import Tally, add_reading_arguments
 
 if TYPE_CHECKING:
     from prefixhunter.detect.detection import Detection
-    from prefixhunter.flows.batch import FlowBatch, Parsed
-
-SHOWN_ERRORS = 5
+    from prefixhunter.flows.batch import FlowBatch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="flows, in any order")
+    add_reading_arguments(parser)
     add_detection_arguments(parser)
     parser.add_argument("--format", choices=("table", "jsonl"), default="table")
     parser.add_argument("--report", metavar="FILE.html", type=Path, help="write a page too")
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
+    settings, files = settings_from(args), [*map(Path, args.files)]
     if args.report and not args.report.parent.is_dir():
         raise ValueError(f"cannot write {args.report}: there is no such folder")
-    if args.report and args.report.exists() and any(map(args.report.samefile, args.files)):
+    if args.report and args.report.resolve() in map(Path.resolve, files):
         raise ValueError(f"{args.report} is an input: give the report another name")
 
     from tqdm import tqdm
@@ -35,17 +34,19 @@ def run(args: argparse.Namespace) -> int:
     from prefixhunter.flows.ordering import in_time_order
     from prefixhunter.playback import Playback
 
+    def read() -> Iterator["FlowBatch"]:
+        for parsed in read_batches(args.files, settings.input, bar.update, settings.wire):
+            tally.add(len(parsed.batch), parsed.rejected, parsed.errors)
+            yield parsed.batch
+        bar.desc, bar.unit = "detecting", " records"
+        bar.reset(tally.accepted)
+
     playback = Playback(settings.detection, settings.wire, keep_histories=bool(args.report))
-    tally = _Tally()
-    size = sum(path.stat().st_size for path in args.files)
-    with tqdm(
-        desc="reading", total=size, unit="B", unit_scale=True, leave=False, disable=None
-    ) as bar:
-        read = read_batches(args.files, settings.input, bar.update, settings.wire)
-        for index, batch in enumerate(in_time_order(tally.count(read))):
-            if index == 0:  # sorting has read everything by now
-                bar.desc, bar.unit = "detecting", " records"
-                bar.reset(tally.records)
+    tally = Tally()
+    size = sum(path.stat().st_size for path in files if path.is_file())
+    bar = tqdm(desc="reading", total=size, unit="B", unit_scale=True, leave=False, disable=None)
+    with bar:
+        for batch in in_time_order(read()):
             playback.feed(batch)
             bar.update(len(batch))
     detections = playback.finish()
@@ -54,37 +55,21 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.writelines(detection.model_dump_json() + "\n" for detection in detections)
     elif detections:
         print(_table(detections))
-    facts = {"Records": f"{tally.records:,}", **playback.span()}
+    span = playback.span()
     if args.report:
         from prefixhunter.web.report import render
 
-        names = ", ".join(path.name for path in args.files[:5]) + ", ..." * (len(args.files) > 5)
+        names = ", ".join(path.name for path in files[:5]) + ", ..." * (len(files) > 5)
+        facts = {"Input": str(tally), **span}
         page = render(detections, playback.histories, title=names, facts=facts)
         args.report.write_text(page, encoding="utf-8")
     alarms = sum(detection.is_alarm for detection in detections)
-    facts |= {"Alarms": str(alarms), "Info": str(len(detections) - alarms)}
-    totals = ", ".join(f"{name.lower()} {value}" for name, value in facts.items())
-    print(totals, *tally.remarks(), *playback.remarks(), sep="\n", file=sys.stderr)
+    times = "".join(f" {word.lower()} {at}" for word, at in span.items())
+    totals = (
+        f"{tally},{times}".rstrip(",") + f"; alarms: {alarms}, info: {len(detections) - alarms}"
+    )
+    print(totals, *playback.remarks(), sep="\n", file=sys.stderr)
     return 0
-
-
-class _Tally:
-    """What the readers accepted and rejected."""
-
-    def __init__(self) -> None:
-        self.records = self.rejected = 0
-        self.errors: list[str] = []
-
-    def count(self, read: Iterable["Parsed"]) -> Iterator["FlowBatch"]:
-        for parsed in read:
-            self.records += len(parsed.batch)
-            self.rejected += parsed.rejected
-            self.errors = [*self.errors, *parsed.errors][:SHOWN_ERRORS]
-            yield parsed.batch
-
-    def remarks(self) -> list[str]:
-        heading = [f"rejected {self.rejected:,}:"] if self.rejected else []
-        return [*heading, *(f"  {error}" for error in self.errors)]
 
 
 def _table(detections: Iterable["Detection"]) -> str:

@@ -144,7 +144,8 @@ class Service:
 
     def problems(self) -> list[str]:
         parts = (self.store, self._snapshots, self._inputs.templates)
-        return [*self.runner.problems(), *(part.problem for part in parts if part.problem)]
+        unwritten = [part.problem for part in parts if part.problem]
+        return [*self.runner.problems(), *unwritten, *self._inputs.kafka.problems()]
 
     def status(self) -> Status:
         runner, view, problems = self.runner, self.view(), self.problems()
@@ -165,7 +166,7 @@ class Service:
             learning_progress=view.learning_progress,
             learning_seconds_left=view.learning_seconds_left,
             records_accepted=runner.accepted,
-            records_rejected=self._backend.rejected,
+            records_rejected=self._backend.rejected + self._inputs.kafka.rejected,
             records_late=runner.late,
             records_refused=runner.refused,
             records_waiting=runner.waiting,
