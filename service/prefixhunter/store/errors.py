@@ -1,7 +1,7 @@
 """What can go wrong with the state on disk."""
 
 
-class StateError(Exception):
+class StateError(OSError):
     """The state cannot be used or written. The message says why, and what to do."""
 
 
