@@ -56,7 +56,9 @@ class Runner:
         self._stage = stage
         self._reducer = Reducer(settings)
         self._step_seconds = settings.tick / STEPS_PER_TICK
-        self.clock = WallClock() if clock == "wall" else EventClock()
+        self.view = engine.view()
+        resumed = self.view.clock.timestamp() if self.view.clock else -float("inf")
+        self.clock = WallClock() if clock == "wall" else EventClock(resumed)
         self._max_waiting = max_waiting_records
         self._record, self._announce = record, announce
 
@@ -69,7 +71,6 @@ class Runner:
         self._viewed_at = self._turned_at = time.monotonic()
         self._failed_at = -float("inf")
 
-        self.view = engine.view()
         self.waiting = self.accepted = self.refused = self.late = 0
         self.busy_seconds = 0.0
 

@@ -105,7 +105,7 @@ def load(
     """Flags win over variables, and those over the file. Raises ValueError, with every cause."""
     variables = dict(_variables())
     named = variables.pop("config", None)
-    config = config or (named and Path(named))
+    config = config or (Path(named) if named else None)
     layers: list[tuple[str, Path, Mapping[str, Any]]] = [("", Path(), defaults or {})]
     if config:
         layers.append((f" (in {config})", config.parent, _read_toml(config)))
@@ -137,7 +137,8 @@ def load(
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text.replace("\xa0", " "))  # as pasted from a web page
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text: save it as that") from None
     except tomllib.TOMLDecodeError as error:

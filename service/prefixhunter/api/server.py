@@ -67,7 +67,7 @@ class HttpServer:
             timeout_graceful_shutdown=DRAIN_SECONDS,
             ws_max_size=max_message_bytes,
             ws_per_message_deflate=False,  # it would inflate on the event loop
-            ssl_context_factory=tls and (lambda *_: tls),
+            ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(

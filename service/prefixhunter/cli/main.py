@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 from prefixhunter.store.errors import StateError
 
@@ -46,6 +47,8 @@ def main(words: Sequence[str] | None = None) -> int:
     # No matrix here is large enough to pay for BLAS threads, which spin as they start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     args = parse(sys.argv[1:] if words is None else words)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as JSON and TOML must be, whatever the locale
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("prefixhunter").setLevel(logging.INFO)
     try:

@@ -73,12 +73,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _table(detections: Iterable["Detection"]) -> str:
-    from datetime import timedelta
-
     rows = [["DETECTED (UTC)", "LASTED", "SEVERITY", "PREFIX", "DIR", "KIND", "SUMMARY"]]
     for d in detections:
-        seconds = d.ended_at and round((d.ended_at - d.started_at).total_seconds())
-        lasted = "open" if seconds is None else str(timedelta(seconds=seconds))
+        lasted = str(d.ended_at - d.started_at).partition(".")[0] if d.ended_at else "open"
         at = f"{d.detected_at:%Y-%m-%d %H:%M:%S}"
         rows.append([at, lasted, d.severity, str(d.prefix), d.direction, d.kind, d.summary])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -236,6 +236,17 @@ class Service:
         log.warning("%s", sentence)
         self._notices[topic] = sentence
 
+    def _watch_lateness(self) -> None:
+        """Senders are told that such records were accepted, so nothing else would show it."""
+        if self.runner.late <= self.runner.accepted / 2:
+            self._notices.pop("late", None)
+        elif "late" not in self._notices:
+            advice = {
+                "wall": "for recorded flows use `replay`, or --clock event",
+                "event": "to start again from an earlier time use another --state",
+            }[self.settings.clock]
+            self._notice("late", f"most records are too far from the clock to count: {advice}")
+
     def _keep(self) -> None:
         """Snapshots and retention, which wait for the disk and so have their own thread."""
         saved_at = maintained_at = time.monotonic()
@@ -244,6 +255,7 @@ class Service:
             now, view, records = time.monotonic(), self.view(), self.runner.accepted
             unsaved = records != saved_records or self._snapshots.problem
             due = unsaved and now - saved_at >= self.settings.snapshot_seconds
+            self._watch_lateness()
             try:
                 if due or (view.learning_progress >= 1 and not learnt):
                     saved_at, saved_records, learnt = now, records, view.learning_progress >= 1

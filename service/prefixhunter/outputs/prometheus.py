@@ -176,7 +176,8 @@ def _service(status: Status, view: EngineView) -> Samples:
     }
     yield from ((name, value, {}) for name, value in plain.items())
     for direction, rates in status.traffic.items():
-        yield from ((f"traffic_{unit}", rate, {"direction": direction}) for unit, rate in rates)
+        for unit, rate in rates:
+            yield f"traffic_{unit}", rate, {"direction": direction}
     for socket in status.sockets:
         labels = {"address": socket.address}
         yield "udp_datagrams_total", socket.datagrams, labels
@@ -228,7 +229,9 @@ def _exporter(exporter: ExporterStatus) -> Samples:
     wire, intake, clock = exporter.wire, exporter.intake, exporter.clock
     values: dict[str, float | None] = {
         "up": exporter.state in ("new", "active"),
-        "last_heard_timestamp_seconds": exporter.last_heard and exporter.last_heard.timestamp(),
+        "last_heard_timestamp_seconds": heard.timestamp()
+        if (heard := exporter.last_heard)
+        else None,
         "records_total": exporter.records,
         "outside_ratio": exporter.outside_share,
     }
