@@ -1,5 +1,8 @@
 """What the operator may say about exporters. Nothing is needed."""
 
+import json
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from typing import Annotated
 
 from pydantic import Field
@@ -11,6 +14,11 @@ MAX_SAMPLING_RATE = 1_000_000
 
 SamplingRate = Annotated[int, Field(ge=1, le=2**32 - 1)]
 Interface = Annotated[int, Field(ge=0, le=2**32 - 1)]
+
+
+def setting_name(exporter: str, key: str) -> str:
+    """An exporter's setting as a dotted TOML key."""
+    return f"wire.exporters.{json.dumps(exporter, ensure_ascii=False)}.{key}"
 
 
 class ExporterSettings(Frozen):
@@ -31,7 +39,7 @@ class ExporterSettings(Frozen):
 class WireSettings(Frozen):
     allow: tuple[Network, ...] = ()
     """If set, datagrams are taken only from these addresses, and may lead to mitigation."""
-    exporters: dict[str, ExporterSettings] = {}
+    exporters: dict[str, ExporterSettings] = Field(default_factory=dict)
     """By the name that /v1/status shows, or by a prefix around exporters' addresses."""
     default_sampling_rate: SamplingRate = 1
     """For NetFlow and IPFIX exporters that name no rate and have no default of their own."""
@@ -39,3 +47,14 @@ class WireSettings(Frozen):
     max_templates: int = Field(32_768, ge=1, le=1_000_000)
     receive_buffer_bytes: int = Field(32 << 20, ge=1 << 16, le=1 << 30)
     """What each UDP socket asks of the kernel."""
+
+    def of(self, exporter: str) -> ExporterSettings:
+        """The entry under an exporter's name, or else under the narrowest prefix around it."""
+        if exporter in self.exporters:
+            return self.exporters[exporter]
+        around = {-1: ExporterSettings()}
+        for key, entry in self.exporters.items():
+            with suppress(ValueError):
+                if ip_address(exporter) in (network := ip_network(key, strict=False)):
+                    around[network.prefixlen] = entry
+        return around[max(around)]
