@@ -24,8 +24,8 @@ def _peak(detector: Detector, batch: FlowBatch) -> float:
         rig = Rig(detector, batch, "netflow9")
         is_ours = isinstance(detector, Prefixhunter)
         trial = rig.trial(FILL_RATE, rig.sender.records / FILL_RATE if is_ours else 1)
-        if is_ours and trial.counted < trial.sent:
-            raise NotMeasured(f"{trial.sent - trial.counted:,} records were lost")
+        if is_ours and trial.lost_share:
+            raise NotMeasured(f"{trial.lost_share:.1%} of the records were lost")
         return detector.peak_mebibytes()
 
 
@@ -67,9 +67,9 @@ def _cost(networks: list[str], batch: FlowBatch, rate: float, warm_seconds: floa
         rig = Rig(ours, batch, "netflow9")
         rig.trial(rate, warm_seconds)
         trial = rig.trial(rate)
-        if trial.counted < trial.sent:
-            raise NotMeasured(f"{trial.sent - trial.counted:,} records were lost")
-        return np.array([trial.cpu_seconds * rate / trial.sent, ours.peak_mebibytes()])
+        if trial.lost_share:
+            raise NotMeasured(f"{trial.lost_share:.1%} of the records were lost")
+        return np.array([trial.cores, ours.peak_mebibytes()])
 
 
 def more_records() -> Iterator[Result]:

@@ -16,7 +16,7 @@ from prefixhunter.simulate.datagrams import Protocol
 
 USUAL_RATE = 200_000
 FLAT_OUT = 1e9
-TRIAL_SECONDS = 2
+LEAD_SECONDS, TRIAL_SECONDS = 0.2, 2
 CATCH_UP_SECONDS = 0.2
 """A rate is sustained if nothing is lost and no backlog outlasts the sending by more than this."""
 SENDER_LAG = 0.97
@@ -44,15 +44,16 @@ class Case(NamedTuple):
 
 class Trial(NamedTuple):
     rate: float
-    """As sent."""
-    sent: int
-    counted: int
-    cpu_seconds: float
+    """As sent, in records a second."""
+    counted_rate: float
+    """Up to the first look at the counters."""
+    lost_share: float
+    cores: float
     kept_up: bool
 
     @property
     def per_cpu_second(self) -> float:
-        return self.counted / self.cpu_seconds
+        return self.rate * (1 - self.lost_share) / self.cores
 
 
 class Rig:
@@ -61,32 +62,30 @@ class Rig:
     def __init__(self, detector: Detector, batch: FlowBatch, protocol: Protocol) -> None:
         self.detector = detector
         self.sender = Sender(batch, protocol, detector.udp_port(protocol))
+        self.counted = 0
 
     def trial(self, rate: float, seconds: float = TRIAL_SECONDS) -> Trial:
-        """The CPU time includes working off any backlog, but no reading of counters."""
-        detector = self.detector
-        before = detector.counted()
-        cpu = -detector.cpu_seconds()
-        sent = self.sender.send(rate, seconds)
-        counts = [before]
-        while len(counts) == 1 or counts[-2] < counts[-1] < before + sent:
+        """CPU time is taken in the steady state: after a lead-in, and before the sending stops."""
+        detector, before = self.detector, self.counted
+        lead = self.sender.send(rate, LEAD_SECONDS)
+        cpu = detector.cpu_seconds()
+        measured = self.sender.send(rate, seconds)
+        cpu = detector.cpu_seconds() - cpu
+        sent, counts = lead + measured, [0]
+        while len(counts) == 1 or counts[-2] < counts[-1] < sent:
             time.sleep(CATCH_UP_SECONDS)
-            cpu += detector.cpu_seconds()
-            counts.append(detector.counted())
-            cpu -= detector.cpu_seconds()
-        cpu += detector.cpu_seconds()
-        if counts[-1] == before:
+            counts.append(detector.counted() - before)
+        if not counts[-1]:
             raise NotMeasured(f"{detector.name} counted none of {sent:,} records")
-        return Trial(sent / seconds, sent, counts[-1] - before, cpu, counts[1] >= before + sent)
+        self.counted += counts[-1]
+        counted_rate, lost_share = counts[1] / (LEAD_SECONDS + seconds), 1 - counts[-1] / sent
+        return Trial(measured / seconds, counted_rate, lost_share, cpu / seconds, counts[1] >= sent)
 
     def warm_up(self) -> float:
         """Send flat out until it has met the hosts. Returns the rate at which it then counted."""
-        counted = 0
-        while counted < self.sender.records:
-            began = time.monotonic()
-            trial = self.trial(FLAT_OUT, 0.7)
-            counted += trial.counted
-        return trial.counted / (time.monotonic() - began - CATCH_UP_SECONDS)
+        while self.counted < self.sender.records:
+            trial = self.trial(FLAT_OUT, 1 - LEAD_SECONDS)
+        return trial.counted_rate
 
     def highest_rate(self, steps: int) -> tuple[float, bool]:
         """The highest sustained rate found, and whether it is the sender's limit."""
@@ -106,9 +105,9 @@ class Rig:
 
 def _efficiency(what: str, ours: Trial, theirs: Trial) -> Result:
     losses = [
-        f"{name} lost {1 - trial.counted / trial.sent:.1%}"
+        f"{name} fell behind, and lost {trial.lost_share:.1%}"
         for name, trial in ((Prefixhunter.name, ours), (FastNetMon.name, theirs))
-        if trial.counted != trial.sent
+        if not trial.kept_up
     ]
     figures = ours.per_cpu_second / 1e6, theirs.per_cpu_second / 1e6
     note = "; ".join([f"at {theirs.rate:,.0f} records/s", *losses])
@@ -119,10 +118,10 @@ def cpu(case: Case) -> Iterator[Result]:
     networks, batch = [network(case.length)], case.batch()
     with FastNetMon(networks) as theirs, Prefixhunter(networks) as ours:
         rigs = [Rig(detector, batch, case.protocol) for detector in (ours, theirs)]
-        rate = 0.8 * min(rig.warm_up() for rig in rigs)
+        rate = 0.7 * min(rig.warm_up() for rig in rigs)
         yield _efficiency(f"{case}: 200,000/s", *(rig.trial(USUAL_RATE) for rig in rigs))
         for _ in range(4):
-            trials = [rig.trial(rate) for rig in rigs]
+            trials = [rig.trial(rate, 1) for rig in rigs]
             if all(trial.kept_up for trial in trials):
                 break
             rate *= 0.7
@@ -160,8 +159,7 @@ def after_learning() -> Iterator[Result]:
     for detector in (FastNetMon(networks), Prefixhunter(networks).learn(past())):
         with detector:
             rig = Rig(detector, batch, case.protocol)
-            rig.sender.send(USUAL_RATE, 3)
-            time.sleep(CATCH_UP_SECONDS)
+            rig.trial(USUAL_RATE)
             trials.append(rig.trial(USUAL_RATE, 4))
     yield _efficiency(f"{case}: 200,000/s, after learning", *reversed(trials))
 
