@@ -126,8 +126,8 @@ class EventClock:
     return it with a later batch, and `flush` returns it when the input ends.
     """
 
-    def __init__(self) -> None:
-        self._state = np.array([-np.inf, 0.0])
+    def __init__(self, now: float = -math.inf) -> None:
+        self._state = np.array([now, 0.0])
         self._waiting = FlowBatch.blank(0)
 
     @property
@@ -191,12 +191,12 @@ def _note_silence(sender: Table, now: float) -> None:
 @inlined
 def _choose_stretch(sender: Table, now: float) -> None:
     """Stretch a delivery over the time that it covers, for as long as it may take to arrive."""
-    silence = now - sender["heard"]
+    silence = now - float(sender["heard"])
     stretch = 0.0
     if silence > FRESH_SECONDS:
-        stretch = min(silence, sender["age"] if sender["period"] else sender["excess"])
+        stretch = min(silence, float(sender["age"] if sender["period"] else sender["excess"]))
     if sender["unusual"] >= max(BULK_RECORDS, sender["count"] / 2):
-        stretch = max(stretch, sender["excess"])
+        stretch = max(stretch, float(sender["excess"]))
     if now > sender["stretch_until"]:
         sender["stretch"] = 0.0
     if stretch > FRESH_SECONDS:

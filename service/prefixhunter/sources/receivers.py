@@ -20,7 +20,7 @@ from prefixhunter.kernel import kernel
 BATCH = 1024
 """The most datagrams in one read; also the kernel's limit for recvmmsg."""
 MAX_DATAGRAM_BYTES = 65_535
-NAME_BYTES = 32
+NAME_BYTES, SOCKADDR_IN_BYTES = 32, 16
 FIRST_BYTES = 2048 + 64
 """Slots for usual datagrams lie close together, and off the cache's stride."""
 
@@ -56,9 +56,7 @@ def receive_one_by_one(sock: socket.socket) -> Arrivals:
 
 
 @kernel
-def _describe(
-    data: Octets, names: Octets, messages: Table, arrivals: Table, six: bool, now: float
-) -> None:
+def _describe(data: Octets, names: Octets, messages: Table, arrivals: Table, now: float) -> None:
     """Say where each datagram is. A long one's start is copied in front of the rest of it."""
     for n in range(len(arrivals)):
         arrival, name = arrivals[n], n * NAME_BYTES
@@ -68,7 +66,7 @@ def _describe(
             for offset in range(FIRST_BYTES):
                 data[arrival["at"] + offset] = data[n * FIRST_BYTES + offset]
         arrival["port"], arrival["received"] = read(names, name + 2, 2), now
-        if six:
+        if messages[n]["name_size"] > SOCKADDR_IN_BYTES:
             arrival["source_hi"] = read(names, name + 8, 8)
             arrival["source_lo"] = read(names, name + 16, 8)
         else:
@@ -83,7 +81,7 @@ class BulkReceiver:
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         self._call.argtypes = integer, pointer, ctypes.c_uint, integer, pointer
         size = BATCH * (FIRST_BYTES + MAX_DATAGRAM_BYTES + 1) + mmap.PAGESIZE
-        self._data = np.frombuffer(mmap.mmap(-1, size), np.uint8)
+        self._data = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         self._names = np.zeros(BATCH * NAME_BYTES, np.uint8)
         slots, base = np.arange(BATCH), self._data.ctypes.data
         self._vectors = np.zeros((BATCH, 4), np.uintp)
@@ -103,7 +101,5 @@ class BulkReceiver:
         if count < 0 and (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
             raise OSError(code, os.strerror(code))
         table = np.zeros(max(count, 0), ARRIVAL)
-        if count > 0:
-            six = sock.family == socket.AF_INET6
-            _describe(self._data, self._names, self._messages, table, six, time.time())
+        _describe(self._data, self._names, self._messages, table, time.time())
         return Arrivals(self._data, table)

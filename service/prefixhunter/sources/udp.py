@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 from prefixhunter.addresses import join_address
 from prefixhunter.flows.batch import FlowBatch
-from prefixhunter.flows.wire.decoder import Decoder
+from prefixhunter.flows.wire.decoder import Decoder, warm_up
 from prefixhunter.flows.wire.health import SocketHealth
 from prefixhunter.runner import Overloaded
 from prefixhunter.sources.receivers import BATCH, make_receiver
@@ -93,9 +93,13 @@ class UdpListener:
 
     def start(self) -> None:
         """Bind every address, or none. Raises OSError."""
+        if not self.addresses:
+            return
         with ExitStack() as resources:
             self._ports = [self._bind(host, port, resources) for host, port in self.addresses]
             self.addresses = [port.address for port in self._ports]
+            warm_up()
+            self._receive = make_receiver()
             selector = resources.enter_context(selectors.DefaultSelector())
             alarm, bell = map(resources.enter_context, socket.socketpair())
             for sock in (alarm, *(port.socket for port in self._ports)):
@@ -129,8 +133,7 @@ class UdpListener:
         return _Port(sock, self._decoder.settings.receive_buffer_bytes)
 
     def _run(self, selector: selectors.BaseSelector) -> None:
-        self._receive = make_receiver()
-        smallest = min((port.buffer_bytes for port in self._ports), default=0)
+        smallest = min(port.buffer_bytes for port in self._ports)
         pause = min(PAUSE_SECONDS, smallest / PEAK_BYTES_PER_SECOND)
         while not self._stopping.is_set():
             most = self._read_all()
@@ -144,7 +147,7 @@ class UdpListener:
 
     def _read_all(self) -> int:
         """One batch from each socket. Returns the most datagrams that any had."""
-        return max(map(self._read, self._ports), default=0)
+        return max(map(self._read, self._ports))
 
     def _read(self, port: _Port) -> int:
         count = 0

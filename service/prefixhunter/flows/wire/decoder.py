@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import RECORD, FlowBatch, Table, stack
+from prefixhunter.flows.plausible import implausible
 from prefixhunter.flows.wire import netflow
 from prefixhunter.flows.wire.arrivals import Arrivals
 from prefixhunter.flows.wire.diagnosis import exporter_health, refusal_advice
@@ -28,6 +29,12 @@ REMEMBERED_FLOWS = 1 << 18
 """For exporters that send running totals. The table takes no memory until one does."""
 USUAL_RECORD_BYTES = 32
 """The first guess at a batch's rows; shorter records make the table grow."""
+
+
+def warm_up() -> None:
+    """Compile or load the kernels, so that the first real datagrams do not wait for them."""
+    headers = b"\0\5" + bytes(22), b"\0\0\0\5" + bytes(20)
+    Decoder(WireSettings(max_exporters=1)).decode(Arrivals.pack((h, "::1", 0, 0) for h in headers))
 
 
 class Decoder:
@@ -59,7 +66,13 @@ class Decoder:
             self._streams.account(arrivals)
             if not tables:
                 return FlowBatch.blank(0)
-            return FlowBatch(stack(tables) if tables[1:] else tables[0], self._streams.names)
+            batch = FlowBatch(stack(tables) if tables[1:] else tables[0], self._streams.names)
+            wrong = implausible(batch.rows)
+            if not np.count_nonzero(wrong):
+                return batch
+            np.add.at(self._streams.exporters["implausible"], batch.rows["exporter"][wrong], 1)
+            np.add.at(self._streams.exporters["records"], batch.rows["exporter"][wrong], -1)
+            return batch.select(~wrong)
 
     def finish(self) -> None:
         """At the end of the input: count what still waits for a template as undecodable."""

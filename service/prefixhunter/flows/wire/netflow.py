@@ -36,10 +36,6 @@ CURSOR = np.dtype(
 
 MAX_AGE_SECONDS = 1800.0
 """No cache holds a finished flow for longer: the time is wrong, and the export's is used."""
-MAX_PACKET_BYTES = 1 << 19
-"""Linux's largest aggregate of segments, which a probe on a host sees as one packet."""
-MAX_BYTES_PER_SECOND = 1.25e12
-MAX_PACKETS_PER_SECOND = 2e10
 NTP_EPOCH = 2_208_988_800
 TEARDOWN, UPDATE = 2, 5
 UPDATE_SECONDS = 60.0
@@ -272,15 +268,8 @@ def _decode_set(
             size = _field(data, record, plan, e.BYTES + side)
             if not (packets or size or framed):
                 continue
-            allowance = max(duration, 1.0) / rate
-            if not (
-                0 <= size <= MAX_BYTES_PER_SECOND * allowance
-                and 0 <= packets <= MAX_PACKETS_PER_SECOND * allowance
-                and (packets == 0 or size // MAX_PACKET_BYTES <= packets)
-            ):
-                exporter["implausible"] += 1
-                before = -1
-                continue
+            if packets < 0 or size < 0:  # 2**63 or more, which is dropped as implausible later
+                packets = size = 1 << 62
             row = rows[count]
             row["start"], row["end"] = anchor - age - duration, anchor - age
             row["packets"], row["bytes"], row["sampling_rate"] = packets, size, rate

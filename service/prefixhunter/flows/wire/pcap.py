@@ -5,7 +5,7 @@ from typing import IO
 
 import numpy as np
 
-from prefixhunter.flows.batch import V4_MAPPED, Parsed, FlowBatch, Table, UnreadableInput, take
+from prefixhunter.flows.batch import V4_MAPPED, FlowBatch, Parsed, Table, UnreadableInput, take
 from prefixhunter.flows.wire.arrivals import ARRIVAL, Arrivals
 from prefixhunter.flows.wire.captures import MAGICS, CutShort, read_packets
 from prefixhunter.flows.wire.decoder import Decoder
@@ -62,7 +62,7 @@ def read_pcap(file: IO[bytes], settings: WireSettings) -> Iterator[Parsed]:
 
 
 def _describe_losses(health: DecoderHealth, errors: list[str]) -> int:
-    """Other UDP traffic can start like an export, so an exporter needs a record or two datagrams."""
+    """Other UDP traffic can start like an export, so a lone malformed datagram is no loss."""
     lost = health.denied_datagrams + health.over_limit_datagrams
     if lost:
         errors.append(f"{lost} datagrams are from outside wire.allow or past wire.max_exporters")

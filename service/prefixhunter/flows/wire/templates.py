@@ -63,7 +63,8 @@ class Templates:
             if len(owned) >= TEMPLATES_PER_EXPORTER:
                 self._remove(next(iter(owned)))
             elif len(self.rows.entries) >= self._limit:
-                self._remove(next(iter(max(self._owned.values(), key=len))))
+                greediest = max(self._owned.values(), key=len)
+                self._remove(next(iter(greediest)))
             self.rows.put(key, self._free_row())
         if owned.pop(key, (None,))[0] != template:
             self.plans[self.rows.entries[key]] = _plan(template)
