@@ -13,20 +13,22 @@ from prefixhunter.kernel import kernel
 LONGEST_WATCH_STEPS = 300 * STEPS_PER_TICK
 """Five minutes at the usual tick, which covers the active timeouts in common use."""
 MAX_EXPORTERS = 1024
-LINK_SLOTS = 4093
-"""A prime. Links that share a slot take turns in it, which only delays their discovery."""
+LINK_SLOTS = 4096
+"""Links that share a slot take turns in it, which only delays their discovery."""
 CADENCE_GROWTH = 1.1
 """An exporter's cadence falls at once to its shortest gap, and rises by this factor a gap."""
-ANY = -1
+NOT_YET = -1
+
+# A link is one number: an exporter's from bit 33 up, an interface's from bit 1, and a direction.
+EXPORTER_BITS, INTERFACE_BITS = -1 << 33, 0xFFFFFFFF << 1
 
 WATCH = np.dtype(
     [
         ("first", "u8"),
-        ("last", "u8"),
-        ("exporter", "i8"),
-        ("interface", "i8"),
-        ("direction", "i8"),  # ANY in a free slot, which then matches nothing
-        ("began", "i8"),  # the first step with any traffic anywhere; ANY until then
+        ("span", "u8"),  # the last leaf less the first
+        ("mask", "i8"),  # the bits of a cell's link that must match
+        ("link", "i8"),  # -1 in a free slot, which then matches nothing
+        ("began", "i8"),  # the first step with any traffic anywhere
         ("bytes", "f8"),
         ("byte_steps", "f8"),  # bytes times the steps that they are spread over
         ("arrived", "f8"),  # bytes a step that the current step added
@@ -59,8 +61,7 @@ class BurstMeter:
     def __init__(self, slots: int, step_seconds: float) -> None:
         self._step_seconds = step_seconds
         self._watches = np.zeros(slots, WATCH)
-        self._directions = self._watches["direction"]
-        self._directions[:] = ANY
+        self._watches["link"] = -1
         self._changes = np.zeros((slots, LONGEST_WATCH_STEPS + 1))
         self._steepest: list[tuple[Table, tuple[str, ...], int] | None] = [None] * slots
         self._links = np.zeros(LINK_SLOTS, np.int64)
@@ -72,22 +73,21 @@ class BurstMeter:
         self._renumber = np.zeros(0, np.int64)
 
     def watch(self, slot: int, source: Source) -> None:
-        """Start afresh in a free slot."""
+        """Start afresh in a free slot: an even one for direction 0, an odd one for 1."""
         direction, exporter, interface, node = source
-        self._watches[slot] = (
-            *((node.first, node.last) if node else (0, 2**64 - 1)),
-            ANY if exporter is None else self._numbers.get(exporter, MAX_EXPORTERS),
-            interface or ANY,
-            *(direction, ANY, 0, 0, 0, 0),
-        )
+        first, height = node or (0, 64)
+        mask = 1 | (0 if exporter is None else EXPORTER_BITS) | (INTERFACE_BITS if interface else 0)
+        link = self._numbers.get(exporter or "", MAX_EXPORTERS) << 33 | (interface or 0) << 1
+        watch = first, (1 << height) - 1, mask, (link | direction) & mask, NOT_YET, 0, 0, 0, 0
+        self._watches[slot] = watch
         self._changes[slot] = 0
 
     def free(self, slot: int) -> None:
-        self._directions[slot] = ANY
+        self._watches["link"][slot] = -1
         self._steepest[slot] = None
 
     def has_begun(self, slot: int) -> bool:
-        return bool(self._watches["began"][slot] != ANY)
+        return bool(self._watches["began"][slot] != NOT_YET)
 
     def observe(self, cells: Table, exporters: tuple[str, ...], step: int) -> None:
         if exporters != self._exporters:
@@ -113,7 +113,7 @@ class BurstMeter:
         *_, began, size, byte_steps, _, _ = self._watches[slot].item()
         elapsed = min(step - began, LONGEST_WATCH_STEPS)
         resolution = byte_steps / size if size else patience_steps
-        if began == ANY or elapsed < min(round(resolution), LONGEST_WATCH_STEPS):
+        if began == NOT_YET or elapsed < min(round(resolution), LONGEST_WATCH_STEPS):
             return None
         if not size:
             return Peak(0.0, resolution)
@@ -126,15 +126,11 @@ class BurstMeter:
         steepest = self._steepest[slot]
         assert steepest is not None
         cells, exporters, step = steepest
-        first, last, exporter, interface, direction, *_ = self._watches[slot].item()
-        match = (cells["direction"] == direction) & (cells["leaf"] >= first)
-        match &= cells["leaf"] <= last
-        if exporter != ANY:
-            numbers = np.array([self._numbers.get(name, 0) for name in exporters])
-            match &= numbers[cells["exporter"]] == exporter
-        if interface != ANY:
-            match &= cells["interface"] == interface
-        cells = take(cells, match)
+        first, span, mask, link, *_ = self._watches[slot].item()
+        numbers = np.array([self._numbers.get(name, 0) for name in exporters], np.int64)
+        links = numbers[cells["exporter"]] << 33 | cells["interface"].astype(np.int64) << 1
+        on_link = (links | cells["direction"]) & mask == link
+        cells = take(cells, on_link & (cells["leaf"] - np.uint64(first) <= span))
         speed = cells["bytes"] / np.maximum(cells["seconds"], self._step_seconds)
         return take(cells, np.argsort(-speed, kind="stable")[:count]), exporters, step
 
@@ -145,7 +141,7 @@ class BurstMeter:
         for link in self._links[self._links != 0].tolist():
             if (name := names.get(link >> 33)) is not None:
                 found[Source(link & 1, name)] = None
-                if interface := link >> 1 & 0xFFFFFFFF:
+                if interface := (link & INTERFACE_BITS) >> 1:
                     found[Source(link & 1, name, interface)] = None
         self._links[:] = 0
         for number, name in names.items():
@@ -175,30 +171,25 @@ def _measure(
         watch["arrived"] = 0
         if watch["began"] < 0:
             watch["began"] = step
-    previous = 0
     for cell in cells:
         exporter = renumber[cell["exporter"]]
         link = exporter << 33 | np.int64(cell["interface"]) << 1 | np.int64(cell["direction"])
-        if link != previous:
-            links[np.uint32(link ^ (link >> 33) * 40503) % np.uint32(len(links))] = previous = link
+        links[np.uint64(link * 0x1E3779B97F4A7C15) >> np.uint64(52)] = link  # 12 bits of a hash
         if heard[exporter] < step:
             if heard[exporter]:
                 gap = min(step - heard[exporter], longest)
                 known = cadence[exporter]
                 cadence[exporter] = min(gap, known * growth) if known else gap
             heard[exporter] = step
-        for slot in range(len(watches)):
+        for slot in range(cell["direction"], len(watches), 2):
             watch = watches[slot]
-            if (
-                (watch["direction"] == cell["direction"])
-                & (watch["first"] <= cell["leaf"])
-                & (cell["leaf"] <= watch["last"])
-                & ((watch["exporter"] < 0) | (watch["exporter"] == exporter))
-                & ((watch["interface"] < 0) | (watch["interface"] == cell["interface"]))
-            ) and 0 <= step - watch["began"] < longest:
+            inside = cell["leaf"] - watch["first"] <= watch["span"]
+            if inside & (link & watch["mask"] == watch["link"]):
+                offset = step - watch["began"]
+                if not 0 <= offset < longest:
+                    continue
                 steps = max(cell["seconds"] / step_seconds, cadence[exporter], 1.0)
                 rate = cell["bytes"] / steps
-                offset = step - watch["began"]
                 changes[slot, offset] += rate
                 changes[slot, int(min(offset + steps + 0.5, longest))] -= rate
                 watch["arrived"] += rate

@@ -33,7 +33,8 @@ class Search(ABC):
             raise ValueError(f"depth is {depth}; it must be from 1 to {MAX_DEPTH}")
         if anomalies < 1 or budget < 0:
             raise ValueError("anomalies must be at least 1, and budget at least 0")
-        self._rng = np.random.default_rng(seed)
+        # Spawned, in case the caller simulates its samples from the same seed.
+        self._rng = np.random.default_rng(seed).spawn(1)[0]
         self._normal: KnownNormal | LearntNormal
         if normal_cdf is not None and normal_samples is None:
             self._normal = KnownNormal(normal_cdf, self._rng)

@@ -8,7 +8,7 @@ import numpy as np
 from prefixhunter.search.ks import Values
 
 _TAILS = 2.0 ** -np.arange(5, 21)
-EDGES = np.unique([*np.linspace(0, 1, 17), *_TAILS, *(1 - _TAILS)])
+EDGES: Values = np.unique([*np.linspace(0, 1, 17), *_TAILS, *(1 - _TAILS)])
 """Sixteenths, with the outer two halved again and again: 48 bins."""
 STAKE = 0.98
 """The rest is held back, so that no one sample ruins a shape."""
@@ -22,7 +22,7 @@ def _shapes() -> Iterator[tuple[float, Values]]:
         yield 1, np.array([gaussian.cdf(edge) for edge in z])
 
     def within(low: float, width: float) -> Values:
-        return np.interp(EDGES, [low, low + width], [0, 1])
+        return np.clip((EDGES - low) / width, 0, 1)
 
     for width in (1 / 64, 1 / 4096):
         low, high = within(0, width), within(1 - width, width)
