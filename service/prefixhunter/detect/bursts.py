@@ -218,7 +218,7 @@ class BurstScheduler:
             bits_per_second=rate,
             usual_bits_per_second=usual,
             resolution_seconds=round(notes.resolution * self._step_seconds, 3),
-            flows=flows_of(cells, exporters),
+            flows=flows_of(cells, exporters, self._step_seconds),
         )
         for position, old in enumerate(self._bursts):
             if (burst.at - old.at).total_seconds() > SAME_BURST_TICKS * self._settings.tick:

@@ -8,10 +8,10 @@ from prefixhunter.extremes.tails import Tail, Values
 
 # These were chosen on other seeds of the experiments in benchmarks/papers, and on the first three
 # weeks of its real series.
-OPTIMISM = 2.8
+OPTIMISM = 2.0
 """Over the fourth root of the number of sources: many cannot each be doubted as long as a few."""
-PRIOR_HEAVINESS, PRIOR_COUNT = 0.5, 5
-"""A source is taken to have alpha = 2 on the strength of five values, until its own say more."""
+PRIOR_COUNT = 5
+"""A source starts as if this many values had shown a heaviness equal to the optimism."""
 PATIENCE_SHARE, MAX_PATIENCE = 0.02, 20
 """Silent sources are tried again, with this share of the horizon at most. Most real addresses
 are silent most of the time, and 20 pulls of each would use up the horizon."""
@@ -21,7 +21,8 @@ class TailHunter(Hunter[Source]):
     """Measure the source whose 1-in-`horizon` value may be the largest.
 
     Of a source's T samples, P are positive. Take the m = P^(2/3) largest, the next one u, and
-    Hill's estimate h of 1 / alpha from them, held to 1 and drawn towards a prior. The score is
+    Hill's estimate h of 1 / alpha from them, held to 1 and drawn towards the optimism
+    c = 2 / sources^(1/4). The score is
 
         ln u + (h + c / sqrt(m)) ln(horizon * m / T)
 
@@ -49,14 +50,15 @@ class TailHunter(Hunter[Source]):
 
     def score(self, values: Values) -> float:
         rivals = len(self.sources)
+        optimism = OPTIMISM / rivals**0.25
         tail = Tail.fit(values)
         if tail is None:
             if len(values) < min(MAX_PATIENCE, int(PATIENCE_SHARE * self.horizon / rivals)):
                 return math.inf
             if (largest := float(values.max())) <= 0:
                 return -math.inf
-            tail = Tail(largest, PRIOR_HEAVINESS, 1, len(values))
+            tail = Tail(largest, optimism, 1, len(values))
         # Above 1 the mean would be infinite. Real sources that seem so mix two bounded levels.
-        heaviness = min(tail.heaviness, 1) * tail.count + PRIOR_HEAVINESS * PRIOR_COUNT
-        doubt = OPTIMISM / rivals**0.25 / math.sqrt(tail.count)
+        heaviness = min(tail.heaviness, 1) * tail.count + optimism * PRIOR_COUNT
+        doubt = optimism / math.sqrt(tail.count)
         return tail.log_peak(self.horizon, heaviness / (tail.count + PRIOR_COUNT) + doubt)
