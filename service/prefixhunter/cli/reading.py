@@ -7,6 +7,8 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from prefixhunter.cli.options import settings_from
+
 if TYPE_CHECKING:
     from prefixhunter.settings import Settings
 
@@ -22,10 +24,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def reading_settings(args: argparse.Namespace) -> "Settings":
-    from prefixhunter.settings import load
-
-    flags = {"input": {"time_zone": args.time_zone}} if args.time_zone else {}
-    return load(args.config, flags, {"networks": "192.0.2.0/24"})  # reading needs no networks
+    return settings_from(args, networks="192.0.2.0/24")  # reading needs no networks
 
 
 class Tally:

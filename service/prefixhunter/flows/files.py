@@ -1,5 +1,6 @@
 """Streams the records of files and pipes, in whatever format they are."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -20,17 +21,32 @@ PIECE_BYTES = 1 << 20
 
 
 class _Watched(FileIO):
-    """A file that says how much of it was read."""
+    """A file that says how much of it was read. Parquet skips some, and reads some twice."""
 
-    progress: Callable[[int], object] | None = None
-    consumed = 0
+    _left: int | None = None
+    _progress: Callable[[int], object] | None = None
+
+    def __init__(self, path: Path | str, progress: Callable[[int], object] | None) -> None:
+        is_stdin = str(path) == "-"
+        super().__init__(sys.stdin.fileno() if is_stdin else str(path), closefd=not is_stdin)
+        self._progress = progress
+        self._left = os.fstat(self.fileno()).st_size if self.seekable() else None
 
     def readinto(self, buffer: Any) -> Any:
         size = super().readinto(buffer)
-        self.consumed += size or 0
-        if self.progress and size:
-            self.progress(size)
+        self._passed(size or 0)
         return size
+
+    def close(self) -> None:
+        self._passed(self._left or 0)
+        super().close()
+
+    def _passed(self, size: int) -> None:
+        if self._left is not None:
+            size = min(size, self._left)
+            self._left -= size
+        if self._progress and size:
+            self._progress(size)
 
 
 def read_batches(
@@ -45,18 +61,13 @@ def read_batches(
     file, if it is damaged or all its rows are bad.
     """
     for path in paths:
-        is_stdin = str(path) == "-"
-        name, accepted, rejected, cause = "stdin" if is_stdin else path, 0, 0, ""
-        raw = _Watched(sys.stdin.fileno(), closefd=False) if is_stdin else _Watched(path)
-        raw.progress = progress
+        name, accepted, rejected, cause = "stdin" if str(path) == "-" else path, 0, 0, ""
         try:
-            with BufferedReader(raw, 1 << 16) as file:
+            with BufferedReader(_Watched(path, progress), 1 << 16) as file:
                 for part in _read(file, settings, wire or WireSettings()):
                     accepted, rejected = accepted + len(part.batch), rejected + part.rejected
                     cause = cause or "".join(part.errors[:1])
                     yield Parsed(part.batch, part.rejected, [f"{name}: {e}" for e in part.errors])
-                if progress and file.seekable():  # Parquet's other columns are not read
-                    progress(max(0, file.seek(0, 2) - raw.consumed))
             if rejected and not accepted:
                 raise UnreadableInput(f"no record could be used: {cause}")
         except UnreadableInput as error:

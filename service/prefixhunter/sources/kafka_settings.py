@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
 from prefixhunter.model import Frozen
 
@@ -17,7 +17,7 @@ class KafkaSettings(Frozen):
     """Instances that must each see all the traffic need a group each."""
     trusted: bool = False
     """Whether only your own collectors can write to the topics, so that mitigation may act."""
-    options: dict[str, SecretStr] = {}
+    options: dict[str, SecretStr] = Field(default_factory=dict)
     """Further librdkafka properties, as text, such as `"security.protocol" = "SASL_SSL"`."""
 
     @model_validator(mode="after")

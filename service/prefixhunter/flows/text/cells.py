@@ -3,23 +3,31 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from numba import njit
 from numpy import uint64 as at  # an unsigned index spares Numba the test for a negative one
 from numpy.typing import NDArray
 
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import F, kernel
 
 Array = NDArray[Any]
+_int: Any = np.int64  # `int` would leave a byte unsigned
 
 ADDRESS, COUNT, NUMBER, TIME, WORD, PRESENCE = range(6)
-MAX_CELL_BYTES = 256  # no value is longer; the rest of a longer cell is not looked at
+MAX_CELL_BYTES = 256  # a longer cell is bad, and is read no further
 _TABLE_SIZE = 2048  # of the words met in one call
 _POWERS = 10.0 ** np.arange(19)
 _HEX = np.array([int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else -1 for c in range(256)])
 _DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
+
+
+def borrowing(function: F) -> F:
+    """A piece of a kernel that counts no references: the atomic counts cost more than a cell."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, njit(_nrt=False, error_model="numpy", **options)(function))
 
 
 @dataclass(slots=True)
@@ -33,6 +41,11 @@ class Cells:
     seen: Array
     """Whether any row has each slot. The spans of the others are not set."""
     decimal_comma: bool = False
+
+    def cell(self, slot: int, row: int) -> str:
+        """The text of one cell, for a message."""
+        start, stop = self.spans[slot, row].tolist() if self.seen[slot] else (0, 0)
+        return str(self.text[start : min(stop, start + MAX_CELL_BYTES)], errors="replace").strip()
 
 
 @lru_cache(maxsize=8)
@@ -55,12 +68,12 @@ def zone_table(name: str) -> Array:
     return np.array(changes).T.copy()
 
 
-@inlined
+@borrowing
 def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
     """Whether the text is an address (RFC 4291 2.2, or dotted IPv4), and its two halves."""
     high = low = head_high = head_low = groups = 0
-    gap = bad = False
-    v6 = False
+    v6 = gap = False
+    bad: Any = False
     for k in range(i, min(i + 5, stop)):
         v6 |= data[at(k)] == 58
     if not v6:
@@ -88,9 +101,9 @@ def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
     if i < stop:  # no branch depends on the digits, which cannot be predicted
         dotted = octet = dots = width = 0
         for k in range(i, stop):
-            digit = np.int64(data[at(k)]) - 48
+            digit = _int(data[at(k)]) - 48
             dot = digit == -2
-            bad |= (width == 0) if dot else ((at(digit) > 9) | ((width > 0) & (octet == 0)))
+            bad |= (width == 0) if dot else ((at(digit) > at(9)) | ((width > 0) & (octet == 0)))
             dotted = (dotted | octet) << 8 if dot else dotted
             octet = 0 if dot else octet * 10 + digit
             width = 0 if dot else width + 1
@@ -102,23 +115,24 @@ def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
     return not bad and (groups < 8 if gap else groups == 8), high | head_high, low | head_low
 
 
-@inlined
+@borrowing
 def _digits(data: Array, i: int, stop: int) -> tuple[int, int]:
     """The number that the digits from `i` make, and where they end."""
     value = 0
-    while i < stop and at(np.int64(data[at(i)]) - 48) <= 9:
-        value = value * 10 + np.int64(data[at(i)]) - 48
+    while i < stop and at(_int(data[at(i)]) - 48) <= at(9):
+        value = value * 10 + _int(data[at(i)]) - 48
         i += 1
     return value, i
 
 
-@inlined
+@borrowing
 def _date(data: Array, year: int, i: int, stop: int) -> tuple[int, int]:
     """`-MM-DD HH:MM:SS` from `i`, as seconds since 1970, and where it ends; or -1."""
-    packed, good = 0, 1970 <= year < 2100
+    packed = 0
+    good: Any = 1970 <= year < 2100
     for k in range(i, i + 15, 3):
-        tens, units = np.int64(data[at(k + 1)]) - 48, np.int64(data[at(k + 2)]) - 48
-        good &= (at(tens) <= 9) & (at(units) <= 9)
+        tens, units = _int(data[at(k + 1)]) - 48, _int(data[at(k + 2)]) - 48
+        good &= (at(tens) <= at(9)) & (at(units) <= at(9))
         packed = packed << 8 | tens * 10 + units
     month, day, hour = packed >> 32, packed >> 24 & 255, packed >> 16 & 255
     minute, second = packed >> 8 & 255, packed & 255
@@ -134,7 +148,7 @@ def _date(data: Array, year: int, i: int, stop: int) -> tuple[int, int]:
     return (days + (leap & (month > 2))) * 86400 + hour * 3600 + minute * 60 + second, i + 15
 
 
-@inlined
+@borrowing
 def _number(data: Array, first: int, stop: int, syntax: int, point: int, zone: Array) -> float:
     """A plain decimal or, for TIME, an ISO date too. Negative for anything else."""
     whole, i = _digits(data, first, stop)
@@ -202,15 +216,15 @@ def read_cells(
         if not (seen[slot] and present >> format_ & 1):
             continue
         for row in range(size):
-            first, stop = np.int64(spans[slot, at(row), 0]), np.int64(spans[slot, at(row), 1])
+            first, stop = _int(spans[slot, at(row), 0]), _int(spans[slot, at(row), 1])
             if first == stop or formats[at(row)] != format_ or abs(values[column, at(row)]) > 0:
                 continue
-            stop = min(stop, first + MAX_CELL_BYTES)
-            while first < stop and data[at(first)] <= 32:
+            first, stop = max(first, 0), min(stop, first + MAX_CELL_BYTES + 1, len(data))
+            while 0 < stop - first <= MAX_CELL_BYTES and data[at(first)] <= 32:
                 first += 1
-            while first < stop and data[at(stop - 1)] <= 32:
+            while 0 < stop - first <= MAX_CELL_BYTES and data[at(stop - 1)] <= 32:
                 stop -= 1
-            if first == stop:
+            if first >= stop:
                 continue
             value = 1.0 if syntax == PRESENCE else -1.0
             if syntax == ADDRESS:
@@ -223,9 +237,9 @@ def read_cells(
             values[column, at(row)] = value
             if value >= 0:
                 continue
-            key = np.int64(column) + 1
+            key = _int(column) + 1
             for k in range(first, stop):
-                key = (key * 0x100000001B3) ^ np.int64(data[at(k)])  # FNV-1
+                key = (key * 0x100000001B3) ^ _int(data[at(k)])  # FNV-1
             key = key * 0x2545F4914F6CDD1D + 1
             place = key >> 40 & _TABLE_SIZE - 1
             while hashes[place] != 0 and hashes[place] != key:
@@ -236,6 +250,6 @@ def read_cells(
                 words[word_count, 0], words[word_count, 1] = column, first
                 words[word_count, 2] = stop
                 word_count += 1
-            uses[use_count, 0], uses[use_count, 1] = np.int64(column) * size + row, word_of[place]
+            uses[use_count, 0], uses[use_count, 1] = _int(column) * size + row, word_of[place]
             use_count += 1
     return words[:word_count], uses[:use_count]

@@ -7,7 +7,15 @@ from math import isfinite, nan
 from zoneinfo import ZoneInfo
 
 from prefixhunter.flows.text import words
-from prefixhunter.flows.text.cells import ADDRESS, COUNT, NUMBER, PRESENCE, TIME, WORD
+from prefixhunter.flows.text.cells import (
+    ADDRESS,
+    COUNT,
+    MAX_CELL_BYTES,
+    NUMBER,
+    PRESENCE,
+    TIME,
+    WORD,
+)
 
 BAD = -1.0
 """The value of a cell that cannot be read. An absent cell is NaN."""
@@ -69,6 +77,8 @@ INDEX = {column.name: index for index, column in enumerate(COLUMNS)}
 def meaning(index: int, cell: bytes, decimal_comma: bool, zone: str) -> float | str:
     """The value of a cell that the kernel left alone; for `exporter`, its name."""
     column, text = COLUMNS[index], cell.decode(errors="replace").strip()
+    if len(cell) > MAX_CELL_BYTES:
+        return BAD
     if text.lower() in words.ABSENT:
         return nan
     try:

@@ -37,7 +37,7 @@ def damage_reported() -> Iterator[None]:
     """Turn each decompressor's complaint into UnreadableInput."""
     try:
         yield
-    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+    except (EOFError, MemoryError, OSError, lzma.LZMAError, zlib.error) as error:
         if getattr(error, "errno", None):  # the disk's complaint, not the decompressor's
             raise
         raise UnreadableInput(f"the compressed data is damaged or cut short: {error}") from None

@@ -42,7 +42,7 @@ def find_header(text: bytes, final: bool, words: Vocabulary) -> tuple[Header | N
 
     There is no header if JSON turns up instead, after a stray line such as a collector's greeting.
     """
-    position, problem, most_known = 0, "", -1
+    position, problem, likeliest = 0, "", (-1, 0)
     for _ in range(MAX_TITLE_LINES):
         if not (line := _LINE.match(text, position)):
             break
@@ -51,14 +51,14 @@ def find_header(text: bytes, final: bool, words: Vocabulary) -> tuple[Header | N
         if not line[2] and not final:
             return None
         if _AWS_VPC_ROW.fullmatch(line[1]):  # CloudWatch delivers these with no header
-            found, known = _read_header(AWS_VPC_FIELDS.encode(), words)
+            found, likeness = _read_header(AWS_VPC_FIELDS.encode(), words)
         else:
-            found, known = _read_header(line[1], words)
+            found, likeness = _read_header(line[1], words)
             position = line.end()
         if isinstance(found, Header):
             return found, position
-        if known > most_known and line[1].strip():
-            problem, most_known = found, known
+        if likeness > likeliest and line[1].strip():
+            problem, likeliest = found, likeness
         if not line[2]:
             break
     if b"\0" in text[:MAX_HEADER_BYTES]:
@@ -67,23 +67,22 @@ def find_header(text: bytes, final: bool, words: Vocabulary) -> tuple[Header | N
 
 
 @lru_cache(maxsize=256)
-def _read_header(line: bytes, words: Vocabulary) -> tuple[Header | str, int]:
-    """The line as a header or why it is not one, and how many of its names are known."""
+def _read_header(line: bytes, words: Vocabulary) -> tuple[Header | str, tuple[int, int]]:
+    """The line as a header or why it is not one, and how many names it has: known, and all."""
     text = line.decode(errors="replace").removeprefix("#fields\t").removeprefix("#")
-    best = (0, ",", [text])
-    for delimiter in _DELIMITERS:
+    likeness, delimiter, names = (0, 0), ",", [text]
+    for tried in _DELIMITERS:
         with suppress(csv.Error):
-            names = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-            if (known := sum(slot >= 0 for slot in words.slots(names))) > best[0]:
-                best = known, delimiter, names
-    known, delimiter, names = best
+            split = next(csv.reader([text], delimiter=tried, skipinitialspace=True))
+            if (score := (sum(slot >= 0 for slot in words.slots(split)), len(split))) > likeness:
+                likeness, delimiter, names = score, tried, split
     while names and not names[-1].strip():
         names.pop()
     try:
         format_ = words.recognise(names)
     except UnreadableInput as error:
-        return str(error), known
-    return Header(line, ord(delimiter), np.array(words.slots(names), np.int32), format_), known
+        return str(error), likeness
+    return Header(line, ord(delimiter), np.array(words.slots(names), np.int32), format_), likeness
 
 
 @kernel

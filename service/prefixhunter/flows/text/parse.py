@@ -17,22 +17,19 @@ def parse_body(data: bytes, settings: InputSettings) -> Parsed:
     Raises UnreadableInput if it had rows and all were bad, and InputTooLarge past a limit.
     """
     if data.startswith(COMPRESSED):
-        data = _inflate(data, settings.max_decompressed_bytes)
+        data = _inflate(data, settings)
     parts, too_deep = [], False
     if data.startswith(TABLES):
-        import pyarrow
+        from prefixhunter.flows.text.tables import parse_table
 
-        from prefixhunter.flows.text.tables import read_table
-
-        parts = list(read_table(pyarrow.BufferReader(data), data[:8], settings))
+        parts = parse_table(data, settings)
     else:
         reader = TextReader(settings)
         for part in reader.read(data, final=True):
-            if reader.rows > settings.max_records:
-                raise InputTooLarge(f"over {settings.max_records} rows: send smaller batches")
+            settings.check(rows=reader.rows)
             parts.append(part)
         too_deep = reader.too_deep
-        if not parts and not data.strip():
+        if not parts and (data.isspace() or not data):
             raise UnreadableInput("the body is empty")
     parsed = join(parts)
     if parsed.rejected and not len(parsed.batch):
@@ -47,12 +44,11 @@ def warm_up() -> None:
         parse_body(body, InputSettings())
 
 
-def _inflate(data: bytes, limit: int) -> bytes:
+def _inflate(data: bytes, settings: InputSettings) -> bytes:
     plain = BytesIO()
     with damage_reported():
         file = decompressed(BytesIO(data), data)
         while piece := file.read(1 << 20):
-            if plain.tell() + len(piece) > limit:
-                raise InputTooLarge(f"over {limit} bytes once decompressed: send smaller batches")
+            settings.check(size=plain.tell() + len(piece))
             plain.write(piece)
     return plain.getvalue()

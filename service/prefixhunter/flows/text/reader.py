@@ -34,9 +34,9 @@ class TextReader:
         self._settings, self._unwrap = settings, unwrap
         self._words = vocabulary_for(settings)
         self._rest = b""
-        self._started = self._is_array = False
+        self._started = self._is_array = self._after_return = False
         self._header: Header | None = None
-        self._lines = 1  # of the text before `_rest`
+        self._lines, self._counted = 1, 0  # the line that holds an offset of the text
         self.rows = 0
         """How many rows were met, whether they were good or not."""
         self.too_deep = False
@@ -102,10 +102,6 @@ class TextReader:
             counted = self._is_array or (line == 1 and before + row > 0)
             return f"record {before + row + 1}" if counted else f"line {line}"
 
-        def cell(slot: int, row: int) -> str:
-            start, stop = cells.spans[slot, row] if cells.seen[slot] else (0, 0)
-            return str(cells.text[start:stop], errors="replace").strip()
-
         self.too_deep |= bool((faults == sheet.TOO_DEEP).any())
         for row in np.flatnonzero(faults > sheet.WRAPPED)[:_MAX_EXCUSED]:
             repeated = self._header and cells.text.startswith(self._header.line, rows[2, row])
@@ -114,7 +110,7 @@ class TextReader:
             ):
                 faults[row] = sheet.SKIPPED
         inner = self._messages(cells, faults) if self._unwrap else []
-        return join([table.report(batch, place, cell), *inner])
+        return join([table.report(batch, place, cells.cell), *inner])
 
     def _messages(self, cells: Cells, faults: Array) -> list[Parsed]:
         """Vector puts each line that it has not parsed in a string, `message`."""
@@ -136,9 +132,13 @@ class TextReader:
 
     def _line(self, text: bytes, offset: int) -> int:
         """The line that holds `offset`, which never goes back."""
-        ends = text.count(b"\n", self._counted, offset)
-        self._lines += ends or text.count(b"\r", self._counted, offset - 1) * bool(offset)
-        self._counted = offset
+        start, self._counted = self._counted, offset
+        if offset > start:
+            self._lines += text.count(b"\n", start, offset)
+            if text.find(b"\r", start, offset) >= 0:  # which ends a line alone, or with \n
+                self._lines += text.count(b"\r", start, offset) - text.count(b"\r\n", start, offset)
+            self._lines -= self._after_return and text.startswith(b"\n", start)
+            self._after_return = text.startswith(b"\r", offset - 1)
         return self._lines
 
 

@@ -7,10 +7,10 @@ from numpy import uint64 as at
 
 from prefixhunter.flows.batch import RECORD, FlowBatch, Parsed, Table
 from prefixhunter.flows.plausible import implausible
-from prefixhunter.flows.text.cells import COUNT, Array, Cells, read_cells, zone_table
+from prefixhunter.flows.text.cells import COUNT, Array, Cells, borrowing, read_cells, zone_table
 from prefixhunter.flows.text.columns import COLUMNS, meaning
 from prefixhunter.flows.text.vocabulary import Vocabulary
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import kernel
 
 MAX_ERRORS = 10
 
@@ -66,11 +66,10 @@ class Sheet:
                 meanings.append(value)
             self.values.put(uses[:, 0], np.array(meanings, float).take(uses[:, 1]))
 
-    def read_packed(self, column: int, packed: Array, present: Array) -> None:
-        """Take addresses that are 16 bytes each, in network order."""
-        self._addresses[column] = packed.view(">i8").reshape(-1, 2)
-        present = present & ((self._addresses[column, :, 0] | self._addresses[column, :, 1]) != 0)
-        self.values[column] = np.where(present, 1.0, np.nan)
+    def read_packed(self, column: int, halves: Array) -> None:
+        """Take addresses that are already numbers. One that is all 0 is absent."""
+        self._addresses[column] = halves
+        self.values[column] = np.where(halves[:, 0] | halves[:, 1], 1.0, np.nan)
 
     def records(self) -> FlowBatch:
         """The records of the rows that are sound. The others are marked in `faults`."""
@@ -106,12 +105,12 @@ class Sheet:
         return f'{self._words.names[slot]} "{text}" is not {COLUMNS[column].expected}'
 
 
-@inlined
+@borrowing
 def _or(value: float, default: float) -> float:
     return value if value > 0 else default
 
 
-@inlined
+@borrowing
 def _seconds(time: float) -> float:
     """Epoch seconds, from seconds or from milli-, micro- or nanoseconds."""
     if time > 1e11:

@@ -6,7 +6,8 @@ Every reader returns a number, or raises ValueError.
 import re
 from base64 import b64decode
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
+from functools import lru_cache
 from ipaddress import ip_address
 from zoneinfo import ZoneInfo
 
@@ -71,15 +72,20 @@ def time(text: str, decimal_comma: bool, zone: ZoneInfo) -> float:
             raise ValueError(text)
         return number(text, decimal_comma)
     day, hour, rest, half, offset = parts.groups()
-    days = set()
-    for layout in _NAMED_DAYS if re.search("[A-Za-z]", day) else _DAYS:
-        with suppress(ValueError):
-            days.add(datetime.strptime(day.replace(",", ""), layout).date())  # noqa: DTZ007
-    (only,) = days
     hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
     offset = "Z" if offset.upper() in ("Z", "UTC", "GMT") else offset
-    moment = datetime.fromisoformat(f"{only}T{hours:02}:{rest}{offset}")
+    moment = datetime.fromisoformat(f"{_day(day)}T{hours:02}:{rest}{offset}")
     return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+
+
+@lru_cache(maxsize=256)
+def _day(text: str) -> date:
+    days = set()
+    for layout in _NAMED_DAYS if re.search("[A-Za-z]", text) else _DAYS:
+        with suppress(ValueError):
+            days.add(datetime.strptime(text.replace(",", ""), layout).date())  # noqa: DTZ007
+    (only,) = days
+    return only
 
 
 def protocol(text: str) -> float:
