@@ -65,6 +65,8 @@ class Gate:
         self.policy = policy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
         headers = dict(scope["headers"])
         origin = headers[b"origin"].decode("latin-1") if b"origin" in headers else None
         host = headers.get(b"host", b"localhost").decode("latin-1")

@@ -174,7 +174,7 @@ class Shortcut:
         self.intake = intake
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        posts_flows = scope["path"] == PATH and scope.get("method") == "POST"
+        posts_flows = scope.get("method") == "POST" and scope["path"] == PATH
         if posts_flows and "ingest" in scope["caller"].roles:
             response = await self.intake.post(Request(scope, receive))
             await response(scope, receive, send)
