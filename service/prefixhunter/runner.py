@@ -5,7 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from prefixhunter.detect.detection import Event
@@ -66,7 +68,7 @@ class Runner:
         self._batches: list[tuple[float, FlowBatch]] = []
         self._jobs: list[Callable[[], None]] = []
         self._closed = False
-        self._wake = threading.Event()
+        self._wake: SimpleQueue[None] = SimpleQueue()  # a timed wait on it runs no Python code
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._viewed_at = self._turned_at = time.monotonic()
         self._failed_at = -float("inf")
@@ -81,7 +83,7 @@ class Runner:
         """Take no more, and finish what was taken. The engine is then the caller's again."""
         with self._lock:
             self._closed = True
-        self._wake.set()
+        self._wake.put(None)
         self._thread.join()
 
     def submit(self, batch: FlowBatch) -> None:
@@ -97,7 +99,7 @@ class Runner:
             self.waiting += size
             self.accepted += size
         if self.waiting >= min(JOIN_RECORDS, self._max_waiting // 2):
-            self._wake.set()
+            self._wake.put(None)
 
     def query(self, question: Callable[["Engine"], T]) -> Future[T]:
         """Ask on the engine's thread, once all records that were submitted before are counted."""
@@ -114,7 +116,7 @@ class Runner:
             if self._closed:
                 raise Overloaded("stopping")
             self._jobs.append(job)
-        self._wake.set()
+        self._wake.put(None)
         return future
 
     def command(self, order: Callable[["Engine"], list[Event]]) -> Future[list[Event]]:
@@ -143,8 +145,10 @@ class Runner:
         closed = False
         while not closed:
             to_next_step = self._step_seconds - time.time() % self._step_seconds
-            self._wake.wait(min(to_next_step, LONGEST_PAUSE_SECONDS))
-            self._wake.clear()
+            with suppress(Empty):
+                self._wake.get(timeout=min(to_next_step, LONGEST_PAUSE_SECONDS))
+                while True:
+                    self._wake.get_nowait()
             with self._lock:
                 now, closed = time.time(), self._closed
                 batches, self._batches = self._batches, []

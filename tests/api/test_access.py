@@ -15,8 +15,8 @@ PUBLIC = {"/healthz", "/readyz", "/v1/access"}
 SOCKETS = {
     "/v1/flows": "ingest",
     "/v1/events": "read",
-    "/v1/searches/x": "ingest",
-    "/v1/hunts/x": "ingest",
+    "/v1/searches": "ingest",
+    "/v1/hunts": "ingest",
 }
 
 
