@@ -2,8 +2,13 @@ import gzip
 import json
 import socket
 import threading
+from contextlib import suppress
 
+import pytest
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
+
+from prefixhunter.api import connections
 
 GOOD = {"dst_addr": "198.18.0.1", "packets": 1}
 BAD = {"dst_addr": "198.18.0.300", "packets": 1}
@@ -62,6 +67,19 @@ def test_connections_are_capped(serve, until):
     address = ("127.0.0.1", int(live.url.rpartition(":")[2]))
     idle = [socket.create_connection(address) for _ in range(4)]
     assert live.http.get("/readyz").status_code == 503
+    with pytest.raises(InvalidStatus, match="503"):
+        connect(live.url.replace("http", "ws") + "/v1/events", proxy=None).__enter__()
     for connection in idle:
         connection.close()
     until(lambda: live.http.get("/readyz").is_success)
+
+
+def test_endless_headers_and_stalled_requests_are_cut_off(serve, monkeypatch):
+    address = ("127.0.0.1", int(serve().url.rpartition(":")[2]))
+    with socket.create_connection(address, 60) as endless, pytest.raises(ConnectionError):
+        endless.sendall(b"GET / HTTP/1.1\r\nX: " + b"x" * 50_000_000)
+    monkeypatch.setattr(connections, "STALLED_SECONDS", 0.05)
+    for start in (b"", b"GET /", b"POST /v1/flows HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"):
+        with socket.create_connection(address, 60) as stalled, suppress(ConnectionError):
+            stalled.sendall(start)
+            assert stalled.recv(1) == b""

@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from prefixhunter.addresses import join_address, split_address
+from prefixhunter.api.connections import LimitedProtocol
 
 DRAIN_SECONDS = 5
 """For requests in flight at a stop. Docker kills after 10 s, and state is still to be saved."""
@@ -58,6 +59,7 @@ class HttpServer:
     ) -> None:
         config = uvicorn.Config(
             app,
+            http=LimitedProtocol,
             log_config=None,
             access_log=False,
             server_header=False,
