@@ -102,3 +102,12 @@ def test_a_fitted_tail_gives_a_paretos_quantile(alpha):
     tail = Tail.fit(7 * (1 + rng.pareto(alpha, 200_000)) * (rng.random(200_000) < 0.5))
     assert tail.index == pytest.approx(alpha, rel=0.06)
     assert tail.peak(2000) == pytest.approx(7 * 1000 ** (1 / alpha), rel=0.1)
+
+
+def test_a_crowd_of_new_sources_does_not_displace_the_best():
+    hunter = TailHunter(1000, 10_000, seed=1)
+    hunter.add("known", past=[1e6, 2e6, 3e6])
+    for _ in range(50):
+        assert "known" in (asked := hunter.ask_many(8))
+        for source in asked:
+            hunter.tell(2e6 if source == "known" else 1)

@@ -1,7 +1,7 @@
 import pytest
 
 from prefixhunter.store.incidents import IncidentStore
-from tests.outputs.rigs import Inbox
+from tests.outputs.rigs import ExaBgp, GoBgp, Inbox
 
 
 @pytest.fixture
@@ -31,3 +31,15 @@ def running():
     yield start
     for worker in workers:
         worker.stop(10)
+
+
+@pytest.fixture
+def gobgp(tmp_path):
+    with GoBgp(tmp_path) as gobgp:
+        yield gobgp
+
+
+@pytest.fixture
+def exabgp(tmp_path, gobgp):
+    with ExaBgp(tmp_path, gobgp) as exabgp:
+        yield exabgp

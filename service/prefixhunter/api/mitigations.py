@@ -10,7 +10,6 @@ from prefixhunter.api.models import Reason, errors
 from prefixhunter.model import Frozen
 from prefixhunter.outputs.mitigation.mitigator import Conflict, Mitigator
 from prefixhunter.outputs.mitigation.record import Mitigation, State
-from prefixhunter.store.errors import StateError
 
 
 class Mitigations(Frozen):
@@ -48,7 +47,7 @@ def router(mitigator: Mitigator) -> APIRouter:
             ]
         )
 
-    @routes.post("", responses=errors(400, 404, 409, 503))
+    @routes.post("", responses=errors(400, 404, 409, 507))
     def change_mitigation(body: MitigationRequest, caller: Admin) -> Mitigations:
         """Approve or withdraw a rule. Approval does not override the guards."""
         found = mitigator.mitigations()
@@ -68,7 +67,5 @@ def router(mitigator: Mitigator) -> APIRouter:
             raise HTTPException(409, str(error)) from error
         except KeyError as error:
             raise HTTPException(409, "the rule has just changed; list them again") from error
-        except StateError as error:
-            raise HTTPException(503, f"not applied: {error}") from error
 
     return routes

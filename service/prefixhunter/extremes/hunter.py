@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_left, insort
@@ -20,6 +21,8 @@ Source = TypeVar("Source", bound=Hashable)
 
 RESCORE_SHARE = 0.05
 """A source is scored again once this share of its samples is new, so a step costs O(1)."""
+KEEP_ONE_IN = 4
+"""Of several pulls at once, these stay with the best known sources, however many are new."""
 ALWAYS_KEPT = 8
 """Samples that outlive the horizon, so that thousands of sources are not all met anew."""
 
@@ -116,6 +119,12 @@ class Hunter(ABC, Generic[Source]):
                 wanted -= explored
                 asked.extend(islice((s for s in self._records if s not in taken), explored))
                 taken.update(asked)
+            if kept := wanted // KEEP_ONE_IN:
+                first = bisect_left(self._ranking, (-sys.float_info.max,))
+                known = [r[-1] for r in self._ranking[first : first + kept] if r[-1] not in taken]
+                wanted -= len(known)
+                asked.extend(known)
+                taken.update(known)
             asked.extend(islice((r[-1] for r in self._ranking if r[-1] not in taken), wanted))
         return list(islice(asked, count))
 

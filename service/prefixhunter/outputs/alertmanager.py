@@ -9,7 +9,6 @@ other has sent, and if both were sent at once, the narrower yields.
 """
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -70,15 +69,9 @@ _LISTING = TypeAdapter(list[_Listed])
 
 
 class Alertmanager(Follower):
-    def __init__(
-        self,
-        name: str,
-        settings: AlertmanagerSettings,
-        store: IncidentStore,
-        clock: Callable[[], float] = time.time,
-    ) -> None:
+    def __init__(self, name: str, settings: AlertmanagerSettings, store: IncidentStore) -> None:
         super().__init__(name, settings, store)
-        self._settings, self._clock = settings, clock
+        self._settings = settings
         self._api = self.url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts"
         self._saved = Documents(store.database, f"alert {self.key}", Alert)
         self._alerts: dict[str, Alert] = {}
@@ -95,19 +88,17 @@ class Alertmanager(Follower):
         return sum(not due for due in list(self._due.values()))
 
     def step(self) -> float | None:
-        now, seen, news = self._clock(), self.position, False
-        while events := self.store.events_since(seen):
-            seen = events[-1].number
+        now = time.time()
+        while events := self.store.events_since(self.position):
+            self.position = events[-1].number
             for event in events:
                 if event.type != "updated" and self.wants(event.detection):
-                    self._due[event.detection.id], news = 0, True
+                    self._due[event.detection.id] = 0
         # Renewals that are nearly due go along, so that many alarms make few requests.
         if any(at <= now for at in self._due.values()):
             soon = now + self._settings.resend_seconds / 2
             self._send([id for id, at in self._due.items() if at <= soon], now)
-        if news:
-            self.advance(seen)
-        self.position = seen
+        self.keep_position()
         return max(min(self._due.values()) - now, 0) if self._due else None
 
     def _send(self, ids: list[str], now: float) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prefixhunter.model import Network
 from prefixhunter.outputs.alertmanager import Alertmanager
-from prefixhunter.outputs.follower import Follower
+from prefixhunter.outputs.follower import Follower, forget_all_but
 from prefixhunter.outputs.mitigation.link import EngineThread
 from prefixhunter.outputs.mitigation.mitigator import Mitigator
 from prefixhunter.outputs.options import OutputSettings
@@ -37,6 +37,7 @@ class Outputs:
     def start(self) -> None:
         """Call it once the store is open, and before any new event is recorded."""
         self._followers = self._build(self._settings)
+        forget_all_but(self._followers, self._store)
         self.mitigator.load()
         for worker in (*self._followers, *self._mitigating):
             worker.start()
@@ -49,16 +50,19 @@ class Outputs:
     def reconfigure(self, settings: OutputSettings, networks: Sequence[Network]) -> None:
         """A receiver whose URL stays keeps its pending notifications."""
         built = self._build(settings)
-        running = {(f.name, f.receiver.identity): f for f in self._followers}
-        for index, follower in enumerate(built):
-            old = running.get((follower.name, follower.receiver.identity))
-            if old and old.receiver == follower.receiver:
-                built[index] = old
+        built = [
+            next(
+                (f for f in self._followers if (f.name, f.receiver) == (new.name, new.receiver)),
+                new,
+            )
+            for new in built
+        ]
         _stop(old for old in self._followers if old not in built)
         for follower in built:
             if follower not in self._followers:
                 follower.start()
         self._followers = built
+        forget_all_but(built, self._store)
         self.wake()
         self.mitigator.reconfigure(settings.mitigation, networks)
 

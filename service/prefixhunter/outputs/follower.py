@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -40,12 +41,13 @@ class Follower(Worker):
         self.url = str(receiver.url.get_secret_value())
         self.key = hashlib.sha256(f"{name.split()[0]} {receiver.identity}".encode()).hexdigest()
         self.position = 0
-        self._positions = Documents(store.database, "position", Position)
+        self._positions = _positions(store)
 
     def start(self) -> None:
         """A receiver that is new is told what happens from now on."""
         known = self._positions.get(self.key)
-        self.advance(min(known.event, self.store.last_event) if known else self.store.last_event)
+        self.position = min(known.event, self.store.last_event) if known else self.store.last_event
+        self.keep_position()
         super().start()
 
     def stop(self, seconds: float) -> None:
@@ -56,10 +58,11 @@ class Follower(Worker):
     def pending(self) -> int:
         return self.store.last_event - self.position
 
-    def advance(self, event: int) -> None:
-        self.position = event
-        with suppress(StateError):  # at worst, a restart repeats some
-            self._positions.put(self.key, Position(event=event))
+    def keep_position(self) -> None:
+        """Write down that everything up to `position` has been dealt with."""
+        if self._positions.get(self.key) != (position := Position(event=self.position)):
+            with suppress(StateError):  # at worst, a restart repeats some
+                self._positions.put(self.key, position)
 
     def wants(self, detection: Detection) -> bool:
         return SEVERITY_RANK[detection.severity] >= SEVERITY_RANK[self.receiver.min_severity]
@@ -69,7 +72,8 @@ class Follower(Worker):
         return httpx.Client(timeout=TIMEOUT_SECONDS, headers={"User-Agent": "prefixhunter"})
 
     def _run(self) -> None:
-        _ = self.client  # loading certificates takes longer than the first alarm should wait
+        with suppress(Exception):  # the first request would meet it again, and report it
+            _ = self.client  # loading certificates takes longer than the first alarm should wait
         super()._run()
 
     def request(self, method: str, url: str, **options: Any) -> httpx.Response:
@@ -81,3 +85,15 @@ class Follower(Worker):
             kind = Unacceptable if response.status_code in UNACCEPTABLE else Undelivered
             raise kind(f"answered HTTP {response.status_code}")
         return response
+
+
+def forget_all_but(followers: Iterable[Follower], store: IncidentStore) -> None:
+    """A receiver that comes back after months must not be sent all that it missed."""
+    positions = _positions(store)
+    with suppress(StateError):
+        for key in positions.all().keys() - {follower.key for follower in followers}:
+            positions.remove(key)
+
+
+def _positions(store: IncidentStore) -> Documents[Position]:
+    return Documents(store.database, "position", Position)

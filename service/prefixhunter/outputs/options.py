@@ -37,7 +37,8 @@ class Receiver(Frozen):
     @property
     def identity(self) -> str:
         """What must stay the same for a receiver to keep its pending notifications."""
-        return str(self.url.get_secret_value())
+        url = self.url.get_secret_value()
+        return f"{self.url}{url.path}?{url.query}"  # not the password, which may need mending
 
 
 class WebhookSettings(Receiver):

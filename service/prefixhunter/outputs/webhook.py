@@ -49,10 +49,11 @@ class Webhook(Follower):
         again = list(self._refused)[:RETRIED_AT_ONCE]
         while events := self.store.events_since(self.position, limit=20):
             for event in events:
-                if event.type != "updated" and self.wants(event.detection):
+                if wanted := event.type != "updated" and self.wants(event.detection):
                     self._offer(event.detection.id, event)
-                    self.advance(event.number)
                 self.position = event.number
+                if wanted or event is events[-1]:
+                    self.keep_position()
         for id in filter(self._refused.__contains__, again):
             kept = self.store.events_since(self._refused[id].event - 1, limit=1)
             self._offer(id, next((event for event in kept if event.detection.id == id), None))

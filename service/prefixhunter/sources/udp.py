@@ -19,7 +19,7 @@ from prefixhunter.sources.receivers import BATCH, make_receiver
 
 log = logging.getLogger(__name__)
 
-PAUSE_SECONDS = 0.04
+PAUSE_SECONDS = 0.05
 """Between reads, so that each is worth its fixed cost. It is less than a step of the engine."""
 PEAK_BYTES_PER_SECOND = 200e6
 """The pause is cut so that the buffer holds a sudden 2.5 million records a second."""

@@ -7,7 +7,7 @@ from prefixhunter.outputs.mitigation.exabgp import tell_exabgp
 from prefixhunter.outputs.mitigation.reconciler import Reconciler, Route
 from prefixhunter.outputs.options import MitigationSettings
 from prefixhunter.outputs.worker import Undelivered
-from tests.outputs.rigs import ExaBgp, GoBgp, surge
+from tests.outputs.rigs import surge
 
 EVIDENCE = {
     "top_protocols": {47: 0.5, 50: 0.5},
@@ -15,18 +15,6 @@ EVIDENCE = {
     "top_local_ports": {80: 1},
     "top_hosts": {"2001:db8::7": 1},
 }
-
-
-@pytest.fixture
-def gobgp(tmp_path):
-    with GoBgp(tmp_path) as gobgp:
-        yield gobgp
-
-
-@pytest.fixture
-def exabgp(tmp_path, gobgp):
-    with ExaBgp(tmp_path, gobgp) as exabgp:
-        yield exabgp
 
 
 @pytest.fixture

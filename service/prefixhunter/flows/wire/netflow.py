@@ -15,7 +15,8 @@ from prefixhunter.flows.wire.octets import Octets, read, read_half
 from prefixhunter.flows.wire.settings import MAX_SAMPLING_RATE
 from prefixhunter.flows.wire.streams import IPFIX, V5, V9
 from prefixhunter.flows.wire.templates import ANY_PORT, NETFLOW5_PLAN
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.flows.wire.uncounted import uncounted_kernel
+from prefixhunter.kernel import inlined
 
 DONE, NEW_TEMPLATES, NEW_RATES, NO_TEMPLATE, NO_ROOM = range(5)
 CURSOR = np.dtype(
@@ -55,7 +56,7 @@ def _signed32(value: int) -> int:
     return ((value + 0x80000000) & 0xFFFFFFFF) - 0x80000000
 
 
-@kernel
+@uncounted_kernel
 def _measure(data: Octets, record: int, end: int, plan: Table) -> int:
     """Place the fields of a record of variable length. Returns its end, or -1 if it is cut."""
     at = record
@@ -80,7 +81,7 @@ def _measure(data: Octets, record: int, end: int, plan: Table) -> int:
     return at if at <= end else -1
 
 
-@kernel
+@uncounted_kernel
 def _age(value: int, meaning: int, exported: float, uptime_ms: int) -> float:
     """Seconds before the export. NaN for a time that is absent or unset."""
     if meaning == e.UPTIME:
@@ -148,7 +149,7 @@ def _address(data: Octets, record: int, plan: Table, side: int) -> tuple[np.uint
     return hi, lo
 
 
-@kernel
+@uncounted_kernel
 def _unreported(
     row: Table, identity: int, event: int, total: bool, ended: float, seen: Cells
 ) -> bool:
@@ -175,7 +176,7 @@ def _unreported(
     return bool(row["packets"] or row["bytes"])
 
 
-@kernel
+@uncounted_kernel
 def _decode_set(
     data: Octets,
     record: int,
@@ -309,7 +310,7 @@ def _decode_set(
         arrival["units"] += units
 
 
-@kernel
+@uncounted_kernel
 def decode_netflow(
     data: Octets,
     arrivals: Table,

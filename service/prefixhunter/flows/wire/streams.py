@@ -5,6 +5,7 @@ A stream is one protocol and one observation domain (source id, engine, sub-agen
 
 from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,8 @@ from prefixhunter.flows.wire.arrivals import Arrivals, address_text, halves
 from prefixhunter.flows.wire.lookup import ABSENT, Cells, Key, Lookup, find
 from prefixhunter.flows.wire.octets import Octets, read
 from prefixhunter.flows.wire.settings import WireSettings
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.flows.wire.uncounted import uncounted_kernel
+from prefixhunter.kernel import inlined
 
 V5, V9, IPFIX, SFLOW = 5, 9, 10, 1
 PROTOCOLS = {V5: "netflow5", V9: "netflow9", IPFIX: "ipfix", SFLOW: "sflow"}
@@ -107,7 +109,7 @@ def _anchor(stream: Table, arrival: Table) -> None:
     stream["offset"], stream["exported"], stream["doubted"] = received - exported, exported, 0.0
 
 
-@kernel
+@uncounted_kernel
 def _identify(
     data: Octets,
     arrivals: Table,
@@ -156,7 +158,7 @@ def _identify(
     return len(arrivals), 0, 0, 0
 
 
-@kernel
+@uncounted_kernel
 def _account(arrivals: Table, streams: Table, exporters: Table) -> None:
     for arrival in arrivals:
         if arrival["version"]:
@@ -224,7 +226,7 @@ class Streams:
                     arrivals.data, arrivals.table[: position + 1], position, *tables, sizes, True
                 )
                 position, refused = position + 1, refused + 1
-        return [int(size) for size in sizes]
+        return cast(list[int], sizes.tolist())
 
     def account(self, arrivals: Arrivals) -> None:
         """After decoding: count malformed datagrams and sequence gaps."""
