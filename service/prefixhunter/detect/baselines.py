@@ -1,0 +1,197 @@
+"""What is normal for each series, and how that is learnt."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefixhunter.flows.batch import Table
+from prefixhunter.kernel import kernel
+from prefixhunter.tree.layout import METRICS, RECENT, reserve
+from prefixhunter.tree.series import PrefixTree, Slots
+
+MEMORY = 2048
+"""Ticks that a baseline averages over: at 1 s short enough to follow a first day's cycle."""
+SLOW = 32
+"""The time constant, in ticks, of the running mean that stands in for a 64-tick window."""
+CLIP = 5.0
+"""Standard deviations past which a sample teaches nothing more."""
+WARY, WARY_RATE = 3.0, 0.1
+"""While the slow mean is this many deviations up, learning runs at this rate: against ramps."""
+PACKET_BYTES = 1000.0
+"""What one sampled packet weighs in the noise of a byte count."""
+
+BASELINE = np.dtype(
+    [
+        ("mean", "f4", 4),  # per tick, before the season
+        ("variance", "f4", METRICS),
+        ("drift", "f4", METRICS),  # the covariance two ticks apart, which averaging does not cut
+        ("slow", "f4", METRICS),
+        ("habit", "f4", METRICS),  # the peak that this hour brings on other days too
+        ("season", "f4"),  # 0 until the series is first seen
+        ("weight", "f4"),  # samples behind the mean
+        ("learnt_at", "i4"),
+        ("held_until", "i4"),  # inside an incident: neither judged nor learnt
+        ("shaded_until", "i4"),  # above one: not judged, and learnt with its excess cut off
+        ("unusual", "f4"),  # the largest deviation at or below, as a share of the alarm level
+        ("unusual_at", "i4"),
+    ],
+    align=True,
+)
+
+OPEN, MEAN, VARIANCE, DRIFT, SLOW_MEAN = range(RECENT, RECENT + 5)
+Reading = NDArray[np.float64]
+"""A row for each metric: the RECENT samples, oldest first, then the columns above. Readings add."""
+
+
+class Baselines:
+    def __init__(self, tree: PrefixTree) -> None:
+        self.tree = tree
+        self.table = reserve(tree.capacity, BASELINE)
+        self._fade = (1 - 1 / SLOW) ** np.arange(8 * SLOW)
+        self._fade[-1] = 0
+
+    def catch_up(self, slots: Slots, absent: int) -> None:
+        """Learn the zeros since each series was last seen, unless an `absent` exporter feeds it."""
+        tree = self.tree
+        _catch_up(
+            slots, tree.tick - 1, np.uint64(absent), tree.counters, tree.samples, self.table,
+            self._fade, MEMORY,
+        )  # fmt: skip
+
+    def learn(
+        self, slots: Slots, scaled_flows: NDArray[np.float32], silent: int, *, wary: bool
+    ) -> None:
+        """Learn the tick just closed, except where a `silent` exporter leaves a gap."""
+        tree = self.tree
+        _learn(
+            slots, scaled_flows, tree.tick - 1, np.uint64(silent), tree.counters, tree.samples,
+            tree.sampling, self.table, MEMORY, CLIP, WARY if wary else np.inf, WARY_RATE,
+            PACKET_BYTES,
+        )  # fmt: skip
+
+    def read(self, slots: Slots) -> Reading:
+        """The sum of some series."""
+        return self.read_groups(slots, np.zeros(len(slots), np.int64), 1)[0]  # type: ignore[no-any-return]
+
+    def read_groups(self, slots: Slots, groups: NDArray[np.int64], count: int) -> Reading:
+        """A reading for each of `count` groups of series."""
+        tree = self.tree
+        readings = np.zeros((count, METRICS, SLOW_MEAN + 1))
+        _read(
+            slots, groups, readings, tree.tick - 1, tree.counters, tree.spread, tree.samples,
+            self.table, self._fade,
+        )  # fmt: skip
+        return readings
+
+    def hold(self, inside: Slots, above: Slots, until: int) -> None:
+        for slots, column in ((inside, "held_until"), (above, "shaded_until")):
+            stamps = self.table[column]
+            stamps[slots] = np.maximum(stamps[slots], until)
+
+    def rebase(self, slots: Slots, ticks: int) -> None:
+        """Take the last `ticks` samples as the new normal, and learn fast from there."""
+        table = self.table
+        readings = self.read_groups(slots, np.arange(len(slots)), len(slots))
+        recent = readings[:, :, RECENT - ticks : RECENT]
+        level = np.maximum(recent.mean(axis=2), readings[:, :, OPEN])
+        shift = level - readings[:, :, MEAN]
+        table["season"][slots] = season = np.where(table["season"][slots], table["season"][slots], 1)
+        table["mean"][slots, :METRICS] = level / season[:, None]
+        table["mean"][slots, METRICS] = level[:, 0] / season * self.tree.sampling[slots]
+        # The new level is known roughly: allow for half the shift again, until samples say more.
+        table["variance"][slots] += recent.var(axis=2) + shift**2 / 4
+        table["drift"][slots] += shift**2 / 4
+        table["slow"][slots] = level
+        table["weight"][slots] = np.minimum(table["weight"][slots], 2 * RECENT)
+        table["learnt_at"][slots] = self.tree.tick - 1
+        table["held_until"][slots] = table["shaded_until"][slots] = 0
+
+
+@kernel
+def _catch_up(
+    slots: Slots, tick: int, absent: np.uint64, counters: Table, samples: NDArray[np.float32],
+    table: Table, fade: NDArray[np.float64], memory: int,
+) -> None:  # fmt: skip
+    for slot in slots:
+        base = table[slot]
+        if base.season == 0:
+            # A new series has been zero all along, under its parent's season and sampling rate.
+            base.season, base.weight, base.learnt_at = 1, min(tick, memory), tick - 1
+            if counters[slot].parent >= 0 and table[counters[slot].parent].mean[0] > 0:
+                parent = table[counters[slot].parent]
+                base.season, base.mean[0] = parent.season, 1e-4
+                base.mean[3] = 1e-4 * parent.mean[3] / parent.mean[0]
+        gap = tick - 1 - base.learnt_at
+        base.learnt_at = tick
+        if gap > 0 and base.held_until <= tick - gap and not counters[slot].exporters & absent:
+            keep = base.weight / (base.weight + gap)
+            base.weight = min(base.weight + gap, memory)
+            for k in range(3):
+                zeros = (1 - keep) * keep * (base.mean[k] * base.season) ** 2
+                base.variance[k] = keep * base.variance[k] + zeros
+                base.drift[k] *= keep
+            for k in range(4):
+                base.mean[k] *= keep
+        released = 0 < max(base.held_until, base.shaded_until) <= tick
+        if released:
+            base.held_until = base.shaded_until = 0
+        for k in range(3):
+            before = base.slow[k] * fade[min(gap + 1, len(fade) - 1)]
+            if released:
+                before = base.mean[k] * base.season * fade[1]
+            base.slow[k] = before + (1 - fade[1]) * samples[slot, k, tick & (samples.shape[2] - 1)]
+
+
+@kernel
+def _learn(
+    slots: Slots, scaled_flows: NDArray[np.float32], tick: int, silent: np.uint64, counters: Table,
+    samples: NDArray[np.float32], sampling: NDArray[np.float32], table: Table, memory: int,
+    clip: float, wary: float, wary_rate: float, packet_bytes: float,
+) -> None:  # fmt: skip
+    last = samples.shape[2] - 1
+    for i in range(len(slots)):
+        slot = slots[i]
+        base = table[slot]
+        if base.held_until > tick or (silent and counters[slot].exporters & silent):
+            continue
+        base.weight = min(base.weight + 1, memory)
+        rate, season, shaded = 1 / base.weight, base.season, base.shaded_until > tick
+        for k in range(3):
+            unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else packet_bytes)
+            mean = base.mean[k] * season
+            noise = base.variance[k] + unit * (mean + unit)
+            limit = np.sqrt(noise) * (1.0 if shaded else clip if base.weight > 8 else np.inf)
+            sample = samples[slot, k, tick & last]
+            error = min(sample - mean, limit)
+            if k == 0:
+                scaled = scaled_flows[i] * (mean + error) / sample if sample > 0 else 0.0
+            rise = base.slow[k] - mean
+            step = rate
+            if rise > 0 and rise * rise > wary * wary * (max(base.drift[k], 0) + noise / 32):
+                step = rate * (wary_rate if base.weight > 256 else 1.0)
+            base.mean[k] += step * error
+            if k == 0:
+                base.mean[3] += step * (scaled - base.mean[3] * season)
+            if not shaded:
+                earlier = min(samples[slot, k, (tick - 2) & last] - mean, limit)
+                base.variance[k] += step * ((1 - step) * error * error - base.variance[k])
+                base.drift[k] += step * ((1 - step) * error * earlier - base.drift[k])
+
+
+@kernel
+def _read(
+    slots: Slots, groups: NDArray[np.int64], readings: Reading, tick: int, counters: Table,
+    spread: Table, samples: NDArray[np.float32], table: Table, fade: NDArray[np.float64],
+) -> None:  # fmt: skip
+    recent = samples.shape[2]
+    for i in range(len(slots)):
+        slot, group = slots[i], groups[i]
+        base, idle = table[slot], tick - spread[slot].sampled_at
+        keep = base.weight / (base.weight + idle) if idle and not base.held_until else 1.0
+        for k in range(3):
+            for column in range(recent - idle):
+                readings[group, k, column] += samples[slot, k, (tick + 1 + column) & (recent - 1)]
+            readings[group, k, recent] += counters[slot].sums[k]
+            readings[group, k, recent + 1] += base.mean[k] * base.season * keep
+            readings[group, k, recent + 2] += base.variance[k]
+            readings[group, k, recent + 3] += min(max(base.drift[k], 0), base.variance[k])
+            readings[group, k, recent + 4] += base.slow[k] * fade[min(idle, len(fade) - 1)]

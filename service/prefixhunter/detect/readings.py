@@ -1,0 +1,55 @@
+"""Arithmetic on readings: the summed samples and baselines of some series."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefixhunter.detect.baselines import (
+    DRIFT,
+    MEAN,
+    OPEN,
+    PACKET_BYTES,
+    SLOW_MEAN,
+    VARIANCE,
+    Reading,
+)
+from prefixhunter.detect.detection import Rates
+from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS, RECENT
+
+Values = NDArray[np.float64]
+
+
+def observed(reading: Reading, window: int) -> Values:
+    """The mean per tick over the last `window` ticks; for 0, the open tick's count so far."""
+    if window == 0:
+        return reading[..., OPEN]
+    if window > RECENT:
+        return reading[..., SLOW_MEAN]
+    return reading[..., RECENT - window : RECENT].sum(axis=-1) / window
+
+
+def excess(reading: Reading, window: int) -> Values:
+    return observed(reading, window) - reading[..., MEAN]
+
+
+def deviation(reading: Reading, window: int, unit: Values | float = 0.0) -> Values:
+    """The standard deviation of a window's mean. `unit` adds the noise of counting in that grain."""
+    noise = reading[..., VARIANCE] - reading[..., DRIFT] + unit * (reading[..., MEAN] + unit)
+    return np.sqrt(np.maximum(reading[..., DRIFT] + noise / max(window, 1), 1e-12))
+
+
+def score(reading: Reading, window: int, unit: Values | float) -> Values:
+    return excess(reading, window) / deviation(reading, window, unit)
+
+
+def units(sampling_rate: float) -> Values:
+    """What one sampled flow adds to each metric."""
+    return np.array([1.0, sampling_rate, sampling_rate * PACKET_BYTES])
+
+
+def rates(per_tick: Values, tick_seconds: float) -> Rates:
+    flows, packets, size = (max(0.0, float(per_tick[k])) for k in (FLOWS, PACKETS, BYTES))
+    return Rates(
+        bits_per_second=round(8 * size / tick_seconds, 3),
+        packets_per_second=round(packets / tick_seconds, 3),
+        flows_per_second=round(flows / tick_seconds, 3),
+    )

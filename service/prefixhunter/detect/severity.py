@@ -1,0 +1,104 @@
+"""How grave a change is, and the sentence that says so."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from prefixhunter.detect.detection import Detection, Kind, Rates, Severity
+from prefixhunter.detect.readings import Values
+from prefixhunter.detect.settings import DetectionSettings
+from prefixhunter.flows.vectors import VECTOR_INDEX, VECTORS, vector_of
+from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS
+
+LEAST_PACKETS = 25
+"""A surge of fewer packets in a tick, such as someone's ping, is never an alarm."""
+CRITICAL_PACKETS_PER_SECOND, CRITICAL_BITS_PER_SECOND = 10_000, 100e6
+ORDINARY_FACTOR = 10
+"""Traffic that looks ordinary is critical from this many times those sizes."""
+IDLE_SHARE = 0.02
+"""A prefix that used to carry less than this share of what it does now was idle."""
+
+_BULK = np.array([vector.bulk for vector in VECTORS])
+_TALK = [VECTOR_INDEX[name] for name in ("tcp_small", "reflection", "udp_small", "udp_large")]
+
+
+class Change(NamedTuple):
+    """Counts per tick at a prefix, by [vector, metric]."""
+
+    observed: Values
+    expected: Values
+    answering_packets: float
+    """The rise in the other direction."""
+
+    @property
+    def looks_ordinary(self) -> bool:
+        """Whether the rise is made of transfers, of a mix with transfers, or of conversations."""
+        rise = np.maximum(self.observed - self.expected, 0)
+        total = np.maximum(rise.sum(axis=0), 1e-9)
+        bulk = rise[_BULK].sum(axis=0) / total
+        answered = self.answering_packets >= 0.2 * total[PACKETS]
+        return bool(
+            bulk[BYTES] >= 0.5
+            or (bulk[FLOWS] >= 0.1 and np.count_nonzero(rise[:, FLOWS] >= 0.03 * total[FLOWS]) >= 3)
+            or (answered and bulk[PACKETS] + rise[_TALK, PACKETS].sum() / total[PACKETS] >= 0.8)
+        )
+
+
+def severity_of(kind: Kind, change: Change, settings: DetectionSettings) -> Severity:
+    """`critical` means worth waking someone: see "Severity" in docs/detection.md."""
+    observed, expected = change.observed.sum(axis=0), change.expected.sum(axis=0)
+    if kind == "surge":
+        size = np.maximum(change.observed - change.expected, 0).sum(axis=0)
+    else:
+        size = expected - observed if kind == "drop" else expected
+    packets, bits = size[PACKETS] / settings.tick, 8 * size[BYTES] / settings.tick
+    minimums = [(packets, settings.min_packets_per_second), (bits, settings.min_bits_per_second)]
+    if any(least for _, least in minimums) and all(x < least or not least for x, least in minimums):
+        return "info"
+    if kind == "surge" and max(size[PACKETS], size[BYTES] / 1000, size[FLOWS]) < LEAST_PACKETS:
+        return "info"
+
+    times = max(packets / CRITICAL_PACKETS_PER_SECOND, bits / CRITICAL_BITS_PER_SECOND)
+    if kind == "surge" and change.looks_ordinary:
+        was_idle = expected[PACKETS] + expected[BYTES] < IDLE_SHARE * observed[PACKETS:].sum()
+        times = 0 if was_idle else times / ORDINARY_FACTOR
+    elif kind == "shape" or (kind == "drop" and observed[FLOWS] > 0.1 * expected[FLOWS]):
+        times = 0
+    return "critical" if times >= 1 else "warning"
+
+
+def _amount(value: float, unit: str) -> str:
+    for size, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= 0.9995 * size:
+            return f"{value / size:.3g} {prefix}{unit}"
+    return f"{value:.3g} {unit}"
+
+
+def _traffic(rates: Rates) -> str:
+    return f"{_amount(rates.bits_per_second, 'b/s')} and {_amount(rates.packets_per_second, 'pps')}"
+
+
+def _label(vector: str) -> str:
+    service, _, rest = vector.partition("_")
+    return f"{service.upper()} reflection" if rest == "reflection" else vector_of(vector).label
+
+
+def sentence(detection: Detection) -> str:
+    """What the person on call reads first."""
+    where = f"{detection.prefix}" + (f" ({detection.name})" if detection.name else "")
+    inbound = detection.direction == "in"
+    now, usual = _traffic(detection.observed), _traffic(detection.expected)
+    if detection.kind == "surge":
+        what = " and ".join(map(_label, detection.vectors[:3]))
+        count = detection.evidence.peers
+        peers = f" {'from' if inbound else 'to'} {count:,} {'peer' if count == 1 else 'or more peers'}"
+        verb = "receiving" if inbound else "sending"
+        text = f"{where} is {verb} {what}{peers if count else ''}: {now}, against {usual} expected"
+    elif detection.kind == "drop":
+        text = f"Traffic {'to' if inbound else 'from'} {where} fell to {now}, from {usual} expected"
+    else:
+        side = "to" if inbound else "from"
+        text = f"Traffic {side} {where} changed its pattern, though its level is still about {usual}"
+    if detection.end_reason == "accepted":
+        text += "; it has lasted, and is now taken as normal"
+    return text + "."

@@ -1,0 +1,137 @@
+"""Turns a FlowBatch into a Summary."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Network, IPv6Network, collapse_addresses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefixhunter.detect.settings import DetectionSettings
+from prefixhunter.flows import vectors
+from prefixhunter.flows.batch import FlowBatch, Table
+from prefixhunter.flows.leaves import Node
+from prefixhunter.flows.summary import CELL, HEARD, STEPS_PER_TICK, Summary
+from prefixhunter.kernel import inlined, kernel
+from prefixhunter.model import Network
+
+Ranges = NDArray[np.uint64]
+
+
+def disjoint(prefixes: Iterable[Network]) -> list[Node]:
+    """The fewest nodes that cover the prefixes, in order."""
+    whole = [Node.of(prefix).prefix for prefix in prefixes]
+    v4 = collapse_addresses(p for p in whole if isinstance(p, IPv4Network))
+    v6 = collapse_addresses(p for p in whole if isinstance(p, IPv6Network))
+    return sorted(Node.of(prefix) for prefix in (*v4, *v6))
+
+
+def ranges(nodes: Iterable[Node]) -> Ranges:
+    """A row of (first leaf, last leaf) for each node."""
+    return np.array([(node.first, node.last) for node in nodes], np.uint64).reshape(-1, 2)
+
+
+def step_microseconds(tick: float) -> int:
+    return round(tick * 1e6 / STEPS_PER_TICK)
+
+
+class Reducer:
+    """Keeps no state between batches, so any thread may call it."""
+
+    def __init__(self, settings: DetectionSettings) -> None:
+        self._tables = (
+            ranges(disjoint(settings.networks)),
+            ranges(disjoint(settings.ignore_local)),
+            ranges(disjoint(settings.ignore_remote)),
+            vectors.port_classes(),
+            vectors.lookup_table(),
+            vectors.QUIC_PORT,
+            vectors.SMALL_PACKET_BYTES,
+            step_microseconds(settings.tick),
+        )
+
+    def reduce(self, batch: FlowBatch) -> Summary:
+        """The batch's `end` column must be on the stream clock."""
+        cells, heard = np.empty(2 * len(batch), CELL), np.empty(len(batch), HEARD)
+        counts = _reduce(batch.rows, len(batch.exporters), cells, heard, *self._tables)
+        # Shrinking in place hands the unused part back without a copy.
+        cells.resize(counts[0], refcheck=False)
+        heard.resize(counts[1], refcheck=False)
+        return Summary(cells, heard, batch.exporters)
+
+
+@inlined
+def _within(table: Ranges, leaf: np.uint64) -> bool:
+    low, high = 0, len(table)
+    while low < high:
+        middle = (low + high) >> 1
+        if table[middle, 1] < leaf:
+            low = middle + 1
+        else:
+            high = middle
+    return low < len(table) and bool(table[low, 0] <= leaf)
+
+
+@kernel
+def _reduce(
+    rows: Table,
+    exporters: int,
+    cells: Table,
+    heard: Table,
+    monitored: Ranges,
+    ignored_local: Ranges,
+    ignored_remote: Ranges,
+    port_classes: NDArray[np.uint8],
+    vector_table: NDArray[np.uint8],
+    quic: int,
+    small_bytes: int,
+    step_us: int,
+) -> tuple[int, int]:
+    latest = np.full(exporters, -1, np.int64)
+    made = listed = step = 0
+    step_from = step_until = 0
+    for i in range(len(rows)):
+        row = rows[i]
+        end_us = int(row.end * 1e6)
+        if not step_from <= end_us < step_until:
+            step = end_us // step_us
+            step_from, step_until = step * step_us, (step + 1) * step_us
+        entry = latest[row.exporter]
+        if entry < 0 or heard[entry].step != step:
+            entry = latest[row.exporter] = listed
+            listed += 1
+            heard[entry].step, heard[entry].exporter = step, row.exporter
+            heard[entry].records = heard[entry].outside = 0
+        heard[entry].records += 1
+
+        # Flags are ORed over a flow: with FIN or PSH it is past its handshake, and counts as ACK.
+        flags = 2 if row.tcp_flags & 9 else (row.tcp_flags >> 1 & 1) | (row.tcp_flags >> 3 & 2)
+        port = port_classes[row.src_port]
+        if port == 0 and port_classes[row.dst_port] == quic:
+            port = quic
+        packets, size = float(row.packets), float(row.bytes)
+        small = 0 < size < small_bytes * packets
+        vector = vector_table[row.proto, flags, port, int(small), int(row.fragment)]
+        source = row.src_hi if row.src_hi else row.src_lo
+        target = row.dst_hi if row.dst_hi else row.dst_lo
+        outside = 1
+        for direction in range(2):
+            local, remote = (source, target) if direction else (target, source)
+            if local == 0 or not _within(monitored, local):
+                continue
+            outside = 0
+            if _within(ignored_local, local) or _within(ignored_remote, remote):
+                continue
+            cell = cells[made]
+            made += 1
+            cell.step, cell.leaf, cell.remote = step, local, remote
+            cell.packets, cell.bytes = packets * row.sampling_rate, size * row.sampling_rate
+            cell.flows, cell.scaled_flows = row.flows, float(row.flows) * row.sampling_rate
+            cell.low_bits = row.src_lo if direction else row.dst_lo
+            cell.local_port = row.src_port if direction else row.dst_port
+            cell.remote_port = row.dst_port if direction else row.src_port
+            cell.seconds = row.end - row.start if row.start < row.end else 0.0
+            cell.interface, cell.proto, cell.tcp_flags = row.in_if, row.proto, row.tcp_flags
+            cell.exporter, cell.trusted = row.exporter, row.trusted
+            cell.direction, cell.vector = direction, vector
+        heard[entry].outside += outside
+    return made, listed
