@@ -22,8 +22,10 @@ from pathlib import Path
 
 import numpy as np
 
-VERSIONS = {"netflow9": b"\0\x09", "ipfix": b"\0\x0a", "sflow": b"\0\0", "netflow5": b"\0\5"}
-TARGETS = (*VERSIONS, "capture")
+TARGETS = ("netflow", "sflow", "capture")
+"""One decoder reads NetFlow v5, v9 and IPFIX."""
+NETFLOW_VERSIONS = (5, 9, 10, 10)
+"""By the low two bits of a datagram's version, so that every mutation reaches the decoder."""
 SEPARATOR = b"\xfe\xed\xfa\xce"
 """Between the datagrams of one input. Each starts with a byte that picks its source and time."""
 HANG_SECONDS = 30
@@ -42,22 +44,24 @@ def seeds(target):
         packets = [c.ipv4(whole[:16], 17, fragment=0x2000), c.ipv4(whole[16:], 17, fragment=2)]
         packets = [*map(c.ethernet, packets), c.ethernet(c.ipv6(c.udp(c.netflow5()), 17), 0x86DD)]
         return [write(packets + frames, 1, order) for write in (c.pcap, c.pcapng) for order in "<>"]
-    if target == "netflow5":
-        stories = [[c.netflow5(2, 100), c.netflow5(1, sequence=9, exported=c.NOW + 1)]]
-    elif target == "sflow":
+    if target == "sflow":
         records = [*map(c.raw_header, frames), c.tagged(3, bytes(32)), c.tagged(4, bytes(56))]
         stories = [[c.sflow(c.sample(r), c.sample(r, expanded=True))] for r in records]
         stories.append([c.sflow(c.tagged(2, bytes(8)), agent="2001:db8::1")])
-    else:
-        version = int.from_bytes(VERSIONS[target])
+        return [SEPARATOR.join(story) for story in stories]
+    stories = [[c.netflow5(2, 100), c.netflow5(1, sequence=9, exported=c.NOW + 1)]]
+    records = [[*c.FLOW, (element, 4, 5)] for slot in SOURCES.values() for element in slot]
+    records += [[(315, c.VARIABLE, frame), (82, c.VARIABLE, b"a")] for frame in frames]
+    records += [[(27, 16, "fd00::1"), (85, 8, 9), (151, 4, c.NOW)], [*c.FLOW, (233, 1, 2)]]
+    for version in (9, 10):
         rate = c.described(version, [(1, 4, 0), (48, 1, 1), (34, 4, 10)], number=300, scopes=1)
-        records = [[*c.FLOW, (element, 4, 5)] for slot in SOURCES.values() for element in slot]
-        records += [[(315, c.VARIABLE, frame), (82, c.VARIABLE, b"a")] for frame in frames]
-        records += [[(27, 16, "fd00::1"), (85, 8, 9), (151, 4, c.NOW)], [*c.FLOW, (233, 1, 2)]]
-        stories = [
+        stories += [
             [c.message(version, c.data(256, r)), rate, c.described(version, r, r)] for r in records
         ]
-    return [SEPARATOR.join(b"\0" + datagram[2:] for datagram in story) for story in stories]
+    return [
+        SEPARATOR.join(bytes([0, NETFLOW_VERSIONS.index(d[1])]) + d[2:] for d in story)
+        for story in stories
+    ]
 
 
 def check(target, case, padding=b""):
@@ -75,8 +79,10 @@ def check(target, case, padding=b""):
             batches = [part.batch for part in read_pcap(io.BytesIO(case), settings)]
     else:
         decoder, now = Decoder(settings, live=len(case) % 2 == 0), c.NOW
-        for part in filter(None, case.split(SEPARATOR)):
-            payload, now = VERSIONS[target] + part[1:], now + (part[0] >> 3) ** 3
+        for part in case.split(SEPARATOR):
+            part = part.ljust(2, b"\0")
+            version = NETFLOW_VERSIONS[part[1] & 3] if target == "netflow" else 0
+            payload, now = bytes([0, version]) + part[2:], now + (part[0] >> 3) ** 3
             table = Arrivals.pack([(payload, f"10.0.0.{part[0] & 3}", part[0] & 4, now)]).table
             data = np.frombuffer(bytearray(payload + padding), np.uint8)
             batches.append(decoder.decode(Arrivals(data, table)))

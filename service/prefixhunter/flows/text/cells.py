@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numba import njit
 from numpy import uint64 as at  # an unsigned index spares Numba the test for a negative one
 from numpy.typing import NDArray
 
-from prefixhunter.kernel import F, kernel
+from prefixhunter.kernel import inlined, kernel
 
 Array = NDArray[Any]
 _int: Any = np.int64  # `int` would leave a byte unsigned
@@ -22,12 +21,6 @@ _TABLE_SIZE = 2048  # of the words met in one call
 _POWERS = 10.0 ** np.arange(19)
 _HEX = np.array([int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else -1 for c in range(256)])
 _DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
-
-
-def borrowing(function: F) -> F:
-    """A piece of a kernel that counts no references: the atomic counts cost more than a cell."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, njit(_nrt=False, error_model="numpy", **options)(function))
 
 
 @dataclass(slots=True)
@@ -68,7 +61,7 @@ def zone_table(name: str) -> Array:
     return np.array(changes).T.copy()
 
 
-@borrowing
+@inlined
 def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
     """Whether the text is an address (RFC 4291 2.2, or dotted IPv4), and its two halves."""
     high = low = head_high = head_low = groups = 0
@@ -115,7 +108,7 @@ def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
     return not bad and (groups < 8 if gap else groups == 8), high | head_high, low | head_low
 
 
-@borrowing
+@inlined
 def _digits(data: Array, i: int, stop: int) -> tuple[int, int]:
     """The number that the digits from `i` make, and where they end."""
     value = 0
@@ -125,7 +118,7 @@ def _digits(data: Array, i: int, stop: int) -> tuple[int, int]:
     return value, i
 
 
-@borrowing
+@inlined
 def _date(data: Array, year: int, i: int, stop: int) -> tuple[int, int]:
     """`-MM-DD HH:MM:SS` from `i`, as seconds since 1970, and where it ends; or -1."""
     packed = 0
@@ -148,7 +141,7 @@ def _date(data: Array, year: int, i: int, stop: int) -> tuple[int, int]:
     return (days + (leap & (month > 2))) * 86400 + hour * 3600 + minute * 60 + second, i + 15
 
 
-@borrowing
+@inlined
 def _number(data: Array, first: int, stop: int, syntax: int, point: int, zone: Array) -> float:
     """A plain decimal or, for TIME, an ISO date too. Negative for anything else."""
     whole, i = _digits(data, first, stop)

@@ -5,8 +5,8 @@
 import numpy as np
 from numpy import uint64 as at
 
-from prefixhunter.flows.text.cells import Array, borrowing
-from prefixhunter.kernel import kernel
+from prefixhunter.flows.text.cells import Array
+from prefixhunter.kernel import inlined, kernel
 
 MAX_DEPTH = 32
 _ROOT = 1  # the first state of the vocabulary's machine
@@ -15,7 +15,7 @@ _OPEN, _CLOSE, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
 _READING, _DONE, _BROKEN, _DEEP, _WRAPPER = range(5)
 
 
-@borrowing
+@inlined
 def _string_end(data: Array, i: int) -> int:
     """The closing quote; or else the end of the line or of the data, as no string holds one."""
     while i < len(data):

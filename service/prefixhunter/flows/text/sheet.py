@@ -7,10 +7,10 @@ from numpy import uint64 as at
 
 from prefixhunter.flows.batch import RECORD, FlowBatch, Parsed, Table
 from prefixhunter.flows.plausible import implausible
-from prefixhunter.flows.text.cells import COUNT, Array, Cells, borrowing, read_cells, zone_table
+from prefixhunter.flows.text.cells import COUNT, Array, Cells, read_cells, zone_table
 from prefixhunter.flows.text.columns import COLUMNS, meaning
 from prefixhunter.flows.text.vocabulary import Vocabulary
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import inlined, kernel
 
 MAX_ERRORS = 10
 
@@ -105,12 +105,12 @@ class Sheet:
         return f'{self._words.names[slot]} "{text}" is not {COLUMNS[column].expected}'
 
 
-@borrowing
+@inlined
 def _or(value: float, default: float) -> float:
     return value if value > 0 else default
 
 
-@borrowing
+@inlined
 def _seconds(time: float) -> float:
     """Epoch seconds, from seconds or from milli-, micro- or nanoseconds."""
     if time > 1e11:

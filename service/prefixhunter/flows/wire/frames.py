@@ -7,8 +7,7 @@ import numpy as np
 
 from prefixhunter.flows.batch import V4_MAPPED, Table
 from prefixhunter.flows.wire.octets import Octets, read, read_half
-from prefixhunter.flows.wire.uncounted import uncounted_kernel
-from prefixhunter.kernel import inlined
+from prefixhunter.kernel import borrowing, inlined
 
 # Link types, as captures number them.
 BSD_LOOPBACK, ETHERNET, RAW_IP, LINUX_COOKED, LINUX_COOKED_2 = 0, 1, 101, 113, 276
@@ -88,7 +87,7 @@ def defer(row: Table, at: int, size: int, link: int, whole_size: int) -> None:
     row["src_hi"], row["src_lo"], row["dst_hi"], row["dst_lo"] = at, size, link, whole_size
 
 
-@uncounted_kernel
+@borrowing
 def fill_rows(data: Octets, rows: Table, exporters: Table) -> int:
     """Make each deferred row one packet, and close up over those that are not IP."""
     kept = 0
@@ -125,7 +124,7 @@ def fill_rows(data: Octets, rows: Table, exporters: Table) -> int:
     return kept
 
 
-@uncounted_kernel
+@borrowing
 def locate_payloads(data: Octets, packets: Table) -> None:
     """Fill in the rest of each PACKET from its place and its link type."""
     for packet in packets:

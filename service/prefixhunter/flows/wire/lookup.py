@@ -6,7 +6,7 @@ The decoders' kernels compile `find` in: after editing this file, delete their c
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixhunter.flows.wire.uncounted import uncounted_kernel
+from prefixhunter.kernel import borrowing
 
 Cells = NDArray[np.int64]
 Key = tuple[int, int, int]
@@ -16,14 +16,14 @@ UNUSED = -2
 MASK = 2**63 - 1
 
 
-@uncounted_kernel
+@borrowing
 def mix(state: int, value: int) -> int:
     """One round of a hash. Masking makes it the same compiled and interpreted."""
     state = ((int(state) ^ int(value)) * 0x5851F42D4C957F2D) & MASK
     return state ^ state >> 29
 
 
-@uncounted_kernel
+@borrowing
 def _cell(cells: Cells, a: int, b: int, c: int) -> int:
     last = len(cells) - 1
     at = mix(mix(mix(0, a), b), c) & last
@@ -32,7 +32,7 @@ def _cell(cells: Cells, a: int, b: int, c: int) -> int:
     return at
 
 
-@uncounted_kernel
+@borrowing
 def find(cells: Cells, a: int, b: int, c: int) -> int:
     """The value under a key, or a negative number."""
     return int(cells[_cell(cells, a, b, c), 3])

@@ -15,8 +15,7 @@ from prefixhunter.flows.wire.octets import Octets, read, read_half
 from prefixhunter.flows.wire.settings import MAX_SAMPLING_RATE
 from prefixhunter.flows.wire.streams import IPFIX, V5, V9
 from prefixhunter.flows.wire.templates import ANY_PORT, NETFLOW5_PLAN
-from prefixhunter.flows.wire.uncounted import uncounted_kernel
-from prefixhunter.kernel import inlined
+from prefixhunter.kernel import borrowing, inlined
 
 DONE, NEW_TEMPLATES, NEW_RATES, NO_TEMPLATE, NO_ROOM = range(5)
 CURSOR = np.dtype(
@@ -56,7 +55,7 @@ def _signed32(value: int) -> int:
     return ((value + 0x80000000) & 0xFFFFFFFF) - 0x80000000
 
 
-@uncounted_kernel
+@borrowing
 def _measure(data: Octets, record: int, end: int, plan: Table) -> int:
     """Place the fields of a record of variable length. Returns its end, or -1 if it is cut."""
     at = record
@@ -81,7 +80,7 @@ def _measure(data: Octets, record: int, end: int, plan: Table) -> int:
     return at if at <= end else -1
 
 
-@uncounted_kernel
+@borrowing
 def _age(value: int, meaning: int, exported: float, uptime_ms: int) -> float:
     """Seconds before the export. NaN for a time that is absent or unset."""
     if meaning == e.UPTIME:
@@ -149,7 +148,7 @@ def _address(data: Octets, record: int, plan: Table, side: int) -> tuple[np.uint
     return hi, lo
 
 
-@uncounted_kernel
+@borrowing
 def _unreported(
     row: Table, identity: int, event: int, total: bool, ended: float, seen: Cells
 ) -> bool:
@@ -176,7 +175,7 @@ def _unreported(
     return bool(row["packets"] or row["bytes"])
 
 
-@uncounted_kernel
+@borrowing
 def _decode_set(
     data: Octets,
     record: int,
@@ -310,7 +309,7 @@ def _decode_set(
         arrival["units"] += units
 
 
-@uncounted_kernel
+@borrowing
 def decode_netflow(
     data: Octets,
     arrivals: Table,

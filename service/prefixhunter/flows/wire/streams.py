@@ -15,8 +15,7 @@ from prefixhunter.flows.wire.arrivals import Arrivals, address_text, halves
 from prefixhunter.flows.wire.lookup import ABSENT, Cells, Key, Lookup, find
 from prefixhunter.flows.wire.octets import Octets, read
 from prefixhunter.flows.wire.settings import WireSettings
-from prefixhunter.flows.wire.uncounted import uncounted_kernel
-from prefixhunter.kernel import inlined
+from prefixhunter.kernel import borrowing, inlined
 
 V5, V9, IPFIX, SFLOW = 5, 9, 10, 1
 PROTOCOLS = {V5: "netflow5", V9: "netflow9", IPFIX: "ipfix", SFLOW: "sflow"}
@@ -109,7 +108,7 @@ def _anchor(stream: Table, arrival: Table) -> None:
     stream["offset"], stream["exported"], stream["doubted"] = received - exported, exported, 0.0
 
 
-@uncounted_kernel
+@borrowing
 def _identify(
     data: Octets,
     arrivals: Table,
@@ -158,7 +157,7 @@ def _identify(
     return len(arrivals), 0, 0, 0
 
 
-@uncounted_kernel
+@borrowing
 def _account(arrivals: Table, streams: Table, exporters: Table) -> None:
     for arrival in arrivals:
         if arrival["version"]:
