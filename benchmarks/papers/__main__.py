@@ -29,7 +29,7 @@ BANDITS = {
 
 
 def seeds(runs, args):
-    """Constants were tuned on seeds below 1,000."""
+    """Constants were chosen on seeds below 5,000."""
     return range(args.seed, args.seed + max(1, round(runs * args.runs)))
 
 
@@ -78,8 +78,8 @@ def searches(args):
     header("1,024 leaves", *SETTINGS, "no anomaly, 8 leaves", "no anomaly")
     for name, past in [("known CDF", None), ("2,000 past samples", 2000)]:
         find = policy(PosteriorSearch, past, budget=5000)
-        results = [measure(find, setting, 10, seeds(500, args)) for setting in SETTINGS]
-        results += [measure(find, "shift", d, seeds(n, args), 0) for d, n in [(3, 300), (10, 100)]]
+        results = [measure(find, setting, 10, seeds(1000, args)) for setting in SETTINGS]
+        results += [measure(find, "shift", d, seeds(n, args), 0) for d, n in [(3, 1000), (10, 300)]]
         row(f"PosteriorSearch, {name}", *(f"{n:,.0f}, {e:.1%}" for n, e in results))
 
 
@@ -100,7 +100,8 @@ def bandits(args):
                 problems.best_pulls(bandit, problem, horizon, s) for s in seeds(more * runs, args)
             ]
             pulls = np.arange(1, horizon + 1)
-            axes.plot(pulls, 100 * np.mean(best, axis=0).cumsum() / pulls, label=name)
+            style = "--" if "poster" in name else "-"  # or it hides Hill's
+            axes.plot(pulls, 100 * np.mean(best, axis=0).cumsum() / pulls, style, label=name)
             axes.set(xlabel="Pulls", title=title)
             shares.append(np.mean(best))
         scaled = partial(
@@ -122,8 +123,9 @@ def real(args):
     header("Largest values caught", *series)
     for name, bandit in BANDITS.items():
         caught = partial(problems.largest_caught, bandit)
-        shares = [np.mean([caught(s, seed) for seed in seeds(8, args)]) for s in series.values()]
-        row(name, *(f"{share:.1%}" for share in shares))
+        runs = seeds(60 if name in ("TailHunter", "UCB1") else 5, args)  # these two are close
+        shares = np.array([[caught(s, seed) for seed in runs] for s in series.values()])
+        row(name, *(f"{s.mean():.1%} ± {100 * s.std() / len(s) ** 0.5:.1f}" for s in shares))
 
 
 def steps(args):
@@ -161,7 +163,7 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--cesnet", type=Path, help="CESNET-TimeSeries24 addresses, as Parquet")
     parser.add_argument("--runs", type=float, default=1, help="multiplies every number of runs")
-    parser.add_argument("--seed", type=int, default=1000, help="the first seed")
+    parser.add_argument("--seed", type=int, default=5000, help="the first seed")
     parser.add_argument("--plots", type=Path, default=ROOT / "docs" / "images")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):

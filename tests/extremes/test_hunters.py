@@ -111,3 +111,18 @@ def test_a_crowd_of_new_sources_does_not_displace_the_best():
         assert "known" in (asked := hunter.ask_many(8))
         for source in asked:
             hunter.tell(2e6 if source == "known" else 1)
+
+
+def test_one_low_sample_does_not_bury_a_large_source():
+    hunter = TailHunter(700, 40_000, seed=1)
+    assert hunter.score(np.array([3e8, 9e3])) > hunter.score(np.array([2e4, 1e4]))
+    assert hunter.score(np.array([3e8, 1e-3])) >= np.log(3e8)
+
+
+def test_several_watches_go_to_the_big_before_tails_that_could_only_overtake_in_theory():
+    rng = np.random.default_rng(1)
+    big, wild = rng.uniform(900, 1000, 2000), 1 + rng.pareto(1.2, 200)
+    hunter = TailHunter(700, 40_000, seed=1)
+    assert hunter.score(wild) > hunter.score(big)
+    hunter.ask_many(20)
+    assert hunter.score(wild) < hunter.score(big)

@@ -21,8 +21,9 @@ Source = TypeVar("Source", bound=Hashable)
 
 RESCORE_SHARE = 0.05
 """A source is scored again once this share of its samples is new, so a step costs O(1)."""
-KEEP_ONE_IN = 4
-"""Of several pulls at once, these stay with the best known sources, however many are new."""
+KEEP_ONE_IN = 2
+"""Of several pulls at once, these stay with the best known sources, however many are new. On the
+first three weeks of the real series in benchmarks/papers, 2 caught more than 3 or 4."""
 ALWAYS_KEPT = 8
 """Samples that outlive the horizon, so that thousands of sources are not all met anew."""
 
@@ -54,6 +55,7 @@ class Hunter(ABC, Generic[Source]):
             raise ValueError(f"explore is {explore}; it must be a share from 0 to 1")
         self.horizon = horizon
         self.pulls = 0
+        self._at_once = 1
         self._explore = explore
         self._owed = 0.0
         self._random = random.Random(seed)
@@ -111,6 +113,7 @@ class Hunter(ABC, Generic[Source]):
         asked = self._asked
         wanted = min(count, len(self._records)) - len(asked)
         if wanted > 0:
+            self._at_once = wanted + len(asked)
             self._owed += wanted * self._explore
             taken = set(asked)
             if self._owed >= 1:

@@ -15,6 +15,8 @@ PRIOR_COUNT = 5
 PATIENCE_SHARE, MAX_PATIENCE = 0.02, 20
 """Silent sources are tried again, with this share of the horizon at most. Most real addresses
 are silent most of the time, and 20 pulls of each would use up the horizon."""
+MIN_REACH = 100
+"""However many sources are measured at once, the hunt is for values at least this rare."""
 
 
 class TailHunter(Hunter[Source]):
@@ -24,9 +26,14 @@ class TailHunter(Hunter[Source]):
     Hill's estimate h of 1 / alpha from them, held to 1 and drawn towards the optimism
     c = 2 / sources^(1/4). The score is
 
-        ln u + (h + c / sqrt(m)) ln(horizon * m / T)
+        ln u + (h + c / sqrt(m)) ln(H m / T)
 
-    an optimistic form of Weissman's quantile estimate. A change of unit changes no decision.
+    an optimistic form of Weissman's quantile estimate, and never less than the log of the largest
+    sample. A change of unit changes no decision.
+
+    H is the horizon. When k sources are measured at once it is horizon / k^2, since a source can
+    have one pull in k, and k watches are after k large values. Looking further out, the hunter
+    would leave big, bounded sources for small ones whose tails could overtake them only in theory.
 
     >>> import numpy as np
     >>> rng = np.random.default_rng(1)
@@ -51,14 +58,17 @@ class TailHunter(Hunter[Source]):
     def score(self, values: Values) -> float:
         rivals = len(self.sources)
         optimism = OPTIMISM / rivals**0.25
-        tail = Tail.fit(values)
+        largest, tail = float(values.max()), Tail.fit(values)
         if tail is None:
             if len(values) < min(MAX_PATIENCE, int(PATIENCE_SHARE * self.horizon / rivals)):
                 return math.inf
-            if (largest := float(values.max())) <= 0:
+            if largest <= 0:
                 return -math.inf
             tail = Tail(largest, optimism, 1, len(values))
         # Above 1 the mean would be infinite. Real sources that seem so mix two bounded levels.
         heaviness = min(tail.heaviness, 1) * tail.count + optimism * PRIOR_COUNT
         doubt = optimism / math.sqrt(tail.count)
-        return tail.log_peak(self.horizon, heaviness / (tail.count + PRIOR_COUNT) + doubt)
+        reach = max(self.horizon / self._at_once**2, min(self.horizon, MIN_REACH))
+        peak = tail.log_peak(reach, heaviness / (tail.count + PRIOR_COUNT) + doubt)
+        # One low sample among the first few sets a threshold that would bury a large source.
+        return max(peak, math.log(largest))
