@@ -165,3 +165,33 @@ def test_silence_teaches_nothing():
     assert rig.source("edge").watches == watches
     rig.run(2, steady)
     assert rig.source("edge").watches == watches + 2
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+def test_each_watch_counts_its_own_cells_alone(direction):
+    rig = Rig(["edge", "core"])
+    rig.busy = [(Node(FIRST, 4), direction)]
+    rows = [  # exporter, interface, host, direction, bytes
+        (0, 1, 0, direction, 1),
+        (0, 1, 16, direction, 20),
+        (0, 2, 15, direction, 300),
+        (1, 1, 99, direction, 4000),
+        (0, 1, 0, 1 - direction, 50_000),
+        (0, 1, 0, direction, 0),
+    ]
+    names = ("exporter", "interface", "leaf", "direction", "bytes")
+    columns = dict(zip(names, np.array(rows, np.uint64).T, strict=True))
+    rig.run(40, lambda step: columns | {"leaf": columns["leaf"] + np.uint64(FIRST)})
+    sizes = {
+        source.name: round(source.largest_bits_per_second / 80)
+        for source in rig.scheduler.view().sources
+        if source.direction == ("in", "out")[direction]
+    }
+    exporters = {"edge": 321, "edge#1": 21, "edge#2": 300, "core": 4000, "core#1": 4000}
+    assert sizes == exporters | {"10.0.0.0/28": 301}
+
+
+def test_a_record_longer_than_any_watch_gives_its_rate():
+    rig = Rig()
+    rig.run(400, lambda step: {"bytes": 9000 * (rig.now == START + 1 and not step), "seconds": 900})
+    assert rig.source("edge").largest_bits_per_second == pytest.approx(80)

@@ -108,7 +108,8 @@ def test_a_crowd_of_new_sources_does_not_displace_the_best():
     hunter = TailHunter(1000, 10_000, seed=1)
     hunter.add("known", past=[1e6, 2e6, 3e6])
     for _ in range(50):
-        assert "known" in (asked := hunter.ask_many(8))
+        asked = hunter.ask_many(8)
+        assert "known" in asked
         for source in asked:
             hunter.tell(2e6 if source == "known" else 1)
 

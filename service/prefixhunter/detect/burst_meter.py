@@ -1,6 +1,6 @@
 """Peak rates of the few sources that are being watched closely."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from prefixhunter.flows.batch import Table, take
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import STEPS_PER_TICK
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing, inlined
 
 LONGEST_WATCH_STEPS = 300 * STEPS_PER_TICK
 """Five minutes at the usual tick, which covers the active timeouts in common use."""
@@ -22,17 +22,23 @@ NOT_YET = -1
 # A link is one number: an exporter's from bit 33 up, an interface's from bit 1, and a direction.
 EXPORTER_BITS, INTERFACE_BITS = -1 << 33, 0xFFFFFFFF << 1
 
+SLOTS = 6
+"""One watch for each direction of an exporter, then of an interface, then of a prefix."""
+MATCH_BITS = 4
+"""A cell's direction, then whether it is in the watched exporter, interface and prefix."""
+
 WATCH = np.dtype(
     [
+        ("link", "i8"),
         ("first", "u8"),
         ("span", "u8"),  # the last leaf less the first
-        ("mask", "i8"),  # the bits of a cell's link that must match
-        ("link", "i8"),  # -1 in a free slot, which then matches nothing
         ("began", "i8"),  # the first step with any traffic anywhere
         ("bytes", "f8"),
         ("byte_steps", "f8"),  # bytes times the steps that they are spread over
-        ("arrived", "f8"),  # bytes a step that the current step added
-        ("steepest", "f8"),  # the most that any step added
+        ("highest", "f8"),  # of the levels
+        ("level", "f8"),  # bytes a step, as of `offset` steps after `began`
+        ("offset", "i8"),
+        ("steepest", "f8"),  # the most that any step added to it
     ]
 )
 
@@ -58,12 +64,13 @@ class BurstMeter:
     nothing about a tenth of one. The same pass notes which exporters and interfaces exist.
     """
 
-    def __init__(self, slots: int, step_seconds: float) -> None:
+    def __init__(self, step_seconds: float) -> None:
         self._step_seconds = step_seconds
-        self._watches = np.zeros(slots, WATCH)
-        self._watches["link"] = -1
-        self._changes = np.zeros((slots, LONGEST_WATCH_STEPS + 1))
-        self._steepest: list[tuple[Table, tuple[str, ...], int] | None] = [None] * slots
+        self._watches = np.zeros(SLOTS, WATCH)
+        self._endings = np.zeros((SLOTS, LONGEST_WATCH_STEPS + 1))
+        self._sums = np.zeros(LONGEST_WATCH_STEPS + 1 << MATCH_BITS)
+        self._used = np.zeros(len(self._sums), np.uint32)
+        self._steepest: list[tuple[Table, tuple[str, ...], int] | None] = [None] * SLOTS
         self._links = np.zeros(LINK_SLOTS, np.int64)
         self._heard = np.zeros(MAX_EXPORTERS, np.int64)
         self._cadence = np.zeros(MAX_EXPORTERS)
@@ -73,21 +80,17 @@ class BurstMeter:
         self._renumber = np.zeros(0, np.int64)
 
     def watch(self, slot: int, source: Source) -> None:
-        """Start afresh in a free slot: an even one for direction 0, an odd one for 1."""
+        """Start afresh in the slot for the source's kind and direction."""
         direction, exporter, interface, node = source
         first, height = node or (0, 64)
-        mask = 1 | (0 if exporter is None else EXPORTER_BITS) | (INTERFACE_BITS if interface else 0)
         link = self._numbers.get(exporter or "", MAX_EXPORTERS) << 33 | (interface or 0) << 1
-        watch = first, (1 << height) - 1, mask, (link | direction) & mask, NOT_YET, 0, 0, 0, 0
+        watch = link | direction, first, (1 << height) - 1, NOT_YET, 0, 0, 0, 0, 0, 0
         self._watches[slot] = watch
-        self._changes[slot] = 0
-
-    def free(self, slot: int) -> None:
-        self._watches["link"][slot] = -1
+        self._endings[slot] = 0
         self._steepest[slot] = None
 
     def has_begun(self, slot: int) -> bool:
-        return bool(self._watches["began"][slot] != NOT_YET)
+        return bool(self._watches.item(slot)[3] != NOT_YET)
 
     def observe(self, cells: Table, exporters: tuple[str, ...], step: int) -> None:
         if exporters != self._exporters:
@@ -97,8 +100,8 @@ class BurstMeter:
             self._exporters = exporters
             self._renumber = np.array([self._numbers.get(name, 0) for name in exporters], np.int64)
         steeper = _measure(
-            cells, step, self._step_seconds, self._renumber, self._watches, self._changes,
-            self._links, self._heard, self._cadence, CADENCE_GROWTH,
+            cells, step, self._step_seconds, self._renumber, self._watches, self._endings,
+            self._sums, self._used, self._links, self._heard, self._cadence,
         )  # fmt: skip
         while steeper:
             slot = steeper.bit_length() - 1
@@ -110,14 +113,13 @@ class BurstMeter:
 
         A watch that has seen nothing waits for `patience_steps`.
         """
-        *_, began, size, byte_steps, _, _ = self._watches[slot].item()
+        began, size, byte_steps, highest = self._watches.item(slot)[3:7]
         elapsed = min(step - began, LONGEST_WATCH_STEPS)
         resolution = byte_steps / size if size else patience_steps
         if began == NOT_YET or elapsed < min(round(resolution), LONGEST_WATCH_STEPS):
             return None
         if not size:
             return Peak(0.0, resolution)
-        highest = float(self._changes[slot, :elapsed].cumsum().max())
         # Records that arrived before the watch are missing from the sum, but not from the mean.
         return Peak(max(highest, size / max(elapsed, resolution)), resolution)
 
@@ -126,10 +128,11 @@ class BurstMeter:
         steepest = self._steepest[slot]
         assert steepest is not None
         cells, exporters, step = steepest
-        first, span, mask, link, *_ = self._watches[slot].item()
+        link, first, span, *_ = self._watches.item(slot)
+        mask = 1 | (EXPORTER_BITS, EXPORTER_BITS | INTERFACE_BITS, 0)[slot // 2]
         numbers = np.array([self._numbers.get(name, 0) for name in exporters], np.int64)
         links = numbers[cells["exporter"]] << 33 | cells["interface"].astype(np.int64) << 1
-        on_link = (links | cells["direction"]) & mask == link
+        on_link = (links | cells["direction"]) & mask == link & mask
         cells = take(cells, on_link & (cells["leaf"] - np.uint64(first) <= span))
         speed = cells["bytes"] / np.maximum(cells["seconds"], self._step_seconds)
         return take(cells, np.argsort(-speed, kind="stable")[:count]), exporters, step
@@ -152,52 +155,93 @@ class BurstMeter:
         return list(found)
 
 
-@kernel
+@borrowing
 def _measure(
     cells: Table,
     step: int,
     step_seconds: float,
     renumber: NDArray[np.int64],
     watches: Table,
-    changes: NDArray[np.float64],
+    endings: NDArray[np.float64],
+    sums: NDArray[np.float64],
+    used: NDArray[np.uint32],
     links: NDArray[np.int64],
     heard: NDArray[np.int64],
     cadence: NDArray[np.float64],
-    growth: float,
 ) -> int:
-    """Add one step's cells to the watches. Returns a bit for each whose steepest step this is."""
-    longest = changes.shape[1] - 1
-    for watch in watches:
-        watch["arrived"] = 0
-        if watch["began"] < 0:
-            watch["began"] = step
-    for cell in cells:
-        exporter = renumber[cell["exporter"]]
-        link = exporter << 33 | np.int64(cell["interface"]) << 1 | np.int64(cell["direction"])
+    """Add one step's cells to the watches. Returns a bit for each whose steepest step this is.
+
+    Which watches a cell matches cannot be predicted, so the loop over cells does not branch on
+    it: it only sums bytes by duration and match. Indexes are unsigned to spare a test for < 0.
+    """
+    count, steps_per_second = 0, 1 / step_seconds
+    exporters, interfaces, prefixes = watches[:2], watches[2:4], watches[4:]
+    for i in range(len(cells)):
+        cell = cells[np.uint64(i)]
+        exporter, direction = renumber[cell.exporter], np.int64(cell.direction)
+        link = exporter << 33 | np.int64(cell.interface) << 1 | direction
         links[np.uint64(link * 0x1E3779B97F4A7C15) >> np.uint64(52)] = link  # 12 bits of a hash
-        if heard[exporter] < step:
-            if heard[exporter]:
-                gap = min(step - heard[exporter], longest)
-                known = cadence[exporter]
-                cadence[exporter] = min(gap, known * growth) if known else gap
-            heard[exporter] = step
-        for slot in range(cell["direction"], len(watches), 2):
-            watch = watches[slot]
-            inside = cell["leaf"] - watch["first"] <= watch["span"]
-            if inside & (link & watch["mask"] == watch["link"]):
-                offset = step - watch["began"]
-                if not 0 <= offset < longest:
-                    continue
-                steps = max(cell["seconds"] / step_seconds, cadence[exporter], 1.0)
-                rate = cell["bytes"] / steps
-                changes[slot, offset] += rate
-                changes[slot, int(min(offset + steps + 0.5, longest))] -= rate
-                watch["arrived"] += rate
-                watch["bytes"] += cell["bytes"]
-                watch["byte_steps"] += cell["bytes"] * steps
+        own = np.uint64(exporter)
+        if heard[own] < step:
+            if heard[own]:
+                gap = min(step - heard[own], LONGEST_WATCH_STEPS)
+                cadence[own] = min(gap, cadence[own] * CADENCE_GROWTH) if cadence[own] else gap
+            heard[own] = step
+        prefix = prefixes[cell.direction]
+        match = (
+            direction
+            | (link & ~INTERFACE_BITS == exporters[cell.direction].link) << 1
+            | (link == interfaces[cell.direction].link) << 2
+            | (cell.leaf - prefix.first <= prefix.span) << 3
+        )
+        steps = max(cell.seconds * steps_per_second, cadence[own])
+        size = cell.bytes
+        if steps > LONGEST_WATCH_STEPS:  # only this much of it can fall within a watch
+            size, steps = size * LONGEST_WATCH_STEPS / steps, LONGEST_WATCH_STEPS
+        key = np.uint64(int(steps + 0.5) << MATCH_BITS | match)
+        if sums[key] == 0 and size > 0:
+            used[count] = key
+            count += 1
+        sums[key] += size
     steeper = 0
-    for slot in range(len(watches)):
-        if watches[slot]["arrived"] > watches[slot]["steepest"]:
-            watches[slot]["steepest"] = watches[slot]["arrived"]
-            steeper |= 1 << slot
+    for slot in range(SLOTS):
+        steeper |= _spread(watches[slot], slot, endings[slot], step, sums, used[:count]) << slot
+    for key in used[:count]:
+        sums[key] = 0
+    return steeper
+
+
+@inlined
+def _spread(
+    watch: Any,
+    slot: int,
+    endings: NDArray[np.float64],
+    step: int,
+    sums: NDArray[np.float64],
+    used: NDArray[np.uint32],
+) -> bool:
+    """Move a watch on to `step` and add the sums that match it. True if no step added more."""
+    if watch.began == NOT_YET:
+        watch.began = step
+    offset = step - watch.began
+    if not 0 <= offset < LONGEST_WATCH_STEPS:
+        return False
+    while watch.offset < offset:
+        watch.offset += 1
+        watch.level -= endings[watch.offset]
+    arrived = size = byte_steps = 0.0
+    wanted = 2 << slot // 2
+    for key in used:
+        if np.int64(key) & (wanted | 1) == wanted | slot & 1:
+            steps = max(np.int64(key) >> MATCH_BITS, 1)
+            endings[min(offset + steps, LONGEST_WATCH_STEPS)] += sums[key] / steps
+            arrived += sums[key] / steps
+            size += sums[key]
+            byte_steps += sums[key] * steps
+    watch.bytes += size
+    watch.byte_steps += byte_steps
+    watch.level += arrived
+    watch.highest = max(watch.highest, watch.level)
+    steeper: bool = arrived > watch.steepest
+    watch.steepest = max(watch.steepest, arrived)
     return steeper

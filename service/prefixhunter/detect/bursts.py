@@ -19,7 +19,7 @@ from prefixhunter.extremes.extreme_hunter import ExtremeHunter
 from prefixhunter.extremes.high_water import HighWater, usual_value
 from prefixhunter.extremes.hunter import Hunter
 from prefixhunter.extremes.tail_hunter import TailHunter
-from prefixhunter.extremes.tails import Tail, Values
+from prefixhunter.extremes.tails import Tail
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import IN, OUT, STEPS_PER_TICK
@@ -69,9 +69,10 @@ class BurstScheduler:
         self._settings = settings
         self._step_seconds = settings.tick / STEPS_PER_TICK
         self._hunters = {lane: _hunter(settings) for lane in LANES}
-        self._meter = BurstMeter(len(LANES), self._step_seconds)
+        self._meter = BurstMeter(self._step_seconds)
         self._watched: dict[Source, int] = {}  # and their slots in the meter
         self._notes: dict[Source, _Notes] = {}
+        self._figures: dict[Source, tuple[int, dict[str, Any]]] = {}  # until its next watch
         self._bursts: deque[Burst] = deque(maxlen=BURSTS_KEPT)  # newest first
         self._watches_total = 0
         self._step = self._next_census = 0
@@ -100,7 +101,7 @@ class BurstScheduler:
                 self._measuring |= self._meter.has_begun(slot)
             else:
                 caught += self._learn(source, peak)
-                self._meter.free(self._watched.pop(source))
+                del self._watched[source]
         if self._heard and step >= self._next_census:
             self._take_census(Source(direction, node=node) for node, direction in busy())
         for slot, hunter in enumerate(self._hunters.values()):
@@ -131,13 +132,16 @@ class BurstScheduler:
                     break
 
     def view(self) -> BurstsView:
-        """About 40 microseconds a source to build, and cached for a tick."""
+        """Cached for a tick. Only the sources watched since the last view are fitted again."""
         if self._view is None:
             sources = []
             for hunter in self._hunters.values():
-                peaks = {source: hunter.samples(source) for source in hunter.sources}
-                total = max(1, sum(map(len, peaks.values())))
-                sources += [self._describe(*item, total) for item in peaks.items()]
+                lane = {source: self._describe(source) for source in hunter.sources}
+                total = max(1, sum(count for count, _ in lane.values()))
+                sources += [
+                    BurstSource(watched=source in self._watched, watch_share=count / total, **rest)
+                    for source, (count, rest) in lane.items()
+                ]
             self._view = BurstsView(
                 hunter=self._settings.hunter,
                 sources=tuple(sorted(sources, key=lambda s: (-s.watch_share, s.name, s.direction))),
@@ -191,14 +195,15 @@ class BurstScheduler:
             elif notes.seen < stale:
                 del self._notes[source]
                 self._hunter_of(source).remove(source)
-                if source in self._watched:
-                    self._meter.free(self._watched.pop(source))
+                self._watched.pop(source, None)
+                self._figures.pop(source, None)
         self._heard = False
         self._next_census = step + CENSUS_TICKS * STEPS_PER_TICK
 
     def _learn(self, source: Source, peak: Peak) -> list[Burst]:
         notes, hunter = self._notes[source], self._hunter_of(source)
         rate = 8 * peak.bytes_per_step / self._step_seconds
+        self._figures.pop(source, None)
         notes.watches += 1
         notes.resolution = peak.resolution_steps
         self._watches_total += 1
@@ -230,26 +235,28 @@ class BurstScheduler:
         self._bursts.appendleft(burst)
         return [burst]
 
-    def _describe(self, source: Source, peaks: Values, watches_in_lane: int) -> BurstSource:
-        notes = self._notes[source]
+    def _describe(self, source: Source) -> tuple[int, dict[str, Any]]:
+        """How many of its peaks are remembered, and the fields that only its own watches change."""
+        if source in self._figures:
+            return self._figures[source]
+        notes, peaks = self._notes[source], self._hunter_of(source).samples(source)
         usual = usual_value(peaks)
         tail = Tail.fit(peaks) if usual else None
         resolution = round(notes.resolution * self._step_seconds, 3)
         hourly = max(3600 / max(resolution, self._settings.tick), 2)
-        return BurstSource(
-            name=_name(source),
-            kind=_kind(source),
-            direction=DIRECTIONS[source.direction],
-            watched=source in self._watched,
-            watches=notes.watches,
-            watch_share=len(peaks) / watches_in_lane,
-            resolution_seconds=resolution or None,
-            tail_index=tail.index if tail else None,
-            usual_bits_per_second=usual,
-            expected_peak_bits_per_second=tail.peak(hourly) if tail else None,
-            largest_bits_per_second=peaks.max(initial=0),
-            bursts=notes.bursts,
-        )
+        fields = {
+            "name": _name(source),
+            "kind": _kind(source),
+            "direction": DIRECTIONS[source.direction],
+            "watches": notes.watches,
+            "resolution_seconds": resolution or None,
+            "tail_index": tail.index if tail else None,
+            "usual_bits_per_second": usual,
+            "expected_peak_bits_per_second": tail.peak(hourly) if tail else None,
+            "largest_bits_per_second": float(peaks.max(initial=0)),
+            "bursts": notes.bursts,
+        }
+        return self._figures.setdefault(source, (len(peaks), fields))
 
 
 def _hunter(settings: DetectionSettings) -> Hunter[Source]:
