@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 from prefixhunter.tree.layout import METRICS, RECENT, reserve
 from prefixhunter.tree.series import PrefixTree, Slots
 
@@ -94,7 +94,9 @@ class Baselines:
         recent = readings[:, :, RECENT - ticks : RECENT]
         level = np.maximum(recent.mean(axis=2), readings[:, :, OPEN])
         shift = level - readings[:, :, MEAN]
-        table["season"][slots] = season = np.where(table["season"][slots], table["season"][slots], 1)
+        table["season"][slots] = season = np.where(
+            table["season"][slots], table["season"][slots], 1
+        )
         table["mean"][slots, :METRICS] = level / season[:, None]
         table["mean"][slots, METRICS] = level[:, 0] / season * self.tree.sampling[slots]
         # The new level is known roughly: allow for half the shift again, until samples say more.
@@ -106,7 +108,7 @@ class Baselines:
         table["held_until"][slots] = table["shaded_until"][slots] = 0
 
 
-@kernel
+@borrowing
 def _catch_up(
     slots: Slots, tick: int, absent: np.uint64, counters: Table, samples: NDArray[np.float32],
     table: Table, fade: NDArray[np.float64], memory: int,
@@ -120,6 +122,8 @@ def _catch_up(
                 parent = table[counters[slot].parent]
                 base.season, base.mean[0] = parent.season, 1e-4
                 base.mean[3] = 1e-4 * parent.mean[3] / parent.mean[0]
+            if counters[slot].parent >= 0:
+                base.held_until = table[counters[slot].parent].held_until
         gap = tick - 1 - base.learnt_at
         base.learnt_at = tick
         if gap > 0 and base.held_until <= tick - gap and not counters[slot].exporters & absent:
@@ -141,7 +145,7 @@ def _catch_up(
             base.slow[k] = before + (1 - fade[1]) * samples[slot, k, tick & (samples.shape[2] - 1)]
 
 
-@kernel
+@borrowing
 def _learn(
     slots: Slots, scaled_flows: NDArray[np.float32], tick: int, silent: np.uint64, counters: Table,
     samples: NDArray[np.float32], sampling: NDArray[np.float32], table: Table, memory: int,
@@ -177,7 +181,7 @@ def _learn(
                 base.drift[k] += step * ((1 - step) * error * earlier - base.drift[k])
 
 
-@kernel
+@borrowing
 def _read(
     slots: Slots, groups: NDArray[np.int64], readings: Reading, tick: int, counters: Table,
     spread: Table, samples: NDArray[np.float32], table: Table, fade: NDArray[np.float64],

@@ -6,13 +6,12 @@ leaves the class its share of the tolerated false alarms.
 """
 
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 from prefixhunter.tree.series import Slots
 
 BLOCK = 16
@@ -51,10 +50,10 @@ class Calibration:
         self.blocks = np.zeros(self.levels.size, np.float32)
         self._waiting: deque[tuple[NDArray[np.float32], Slots]] = deque()
 
-    def strike(self, guilty: Callable[[Slots], NDArray[np.bool_]]) -> None:
+    def strike(self, guilty: NDArray[np.bool_]) -> None:
         """Drop the waiting maxima of series that turned out to be in an incident."""
         for peaks, slots in (*self._waiting, (self.peaks, self.peak_slots)):
-            peaks[guilty(slots)] = 0
+            peaks[guilty.take(slots, mode="clip")] = 0
 
     def close_block(self, probation: int) -> None:
         self._waiting.append((self.peaks.copy(), self.peak_slots.copy()))
@@ -84,7 +83,7 @@ class Calibration:
         _fit(self.histogram, self.blocks, levels, chance, floor, slope, bend, BIN_WIDTH)
 
 
-@kernel
+@borrowing
 def _fit(
     histogram: NDArray[np.float32], blocks: NDArray[np.float32], levels: NDArray[np.float32],
     chance: float, floor: float, slope: float, bend: float, width: float,

@@ -12,7 +12,7 @@ from prefixhunter.flows.batch import Table, take
 from prefixhunter.flows.leaves import Node, address_of, is_v4
 from prefixhunter.flows.summary import CELL
 from prefixhunter.flows.vectors import VECTORS
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 from prefixhunter.model import moment
 
 KEPT = 1 << 17
@@ -47,7 +47,7 @@ class FlowLog:
         return take(self._cells, found[:count][::-1])
 
 
-@kernel
+@borrowing
 def _latest(
     cells: Table, written: int, first: Any, last: Any, lanes: int, vectors: int, from_step: int,
     found: NDArray[np.int64],

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,27 +14,31 @@ from prefixhunter.detect.detection import (
     Detection,
     Evidence,
     Flow,
+    History,
     PrefixChange,
+    Rates,
     Severity,
     WalkStep,
 )
-from prefixhunter.detect.evidence import SAMPLE, shares_of
+from prefixhunter.detect.evidence import SAMPLE, flows_of, shares_of
 from prefixhunter.detect.inspector import Inspector
 from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.readings import Values
 from prefixhunter.detect.rules import suggest
 from prefixhunter.detect.settings import DIRECTIONS
 from prefixhunter.detect.severity import Change, sentence
+from prefixhunter.detect.traffic import LiveTraffic
 from prefixhunter.flows.batch import Table, stack, take
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import CELL, IN
-from prefixhunter.flows.vectors import REFLECTORS, VECTOR_INDEX, VECTORS
+from prefixhunter.flows.vectors import REFLECTORS, VECTOR_INDEX, VECTORS, vector_of
 from prefixhunter.model import moment
-from prefixhunter.tree.layout import BYTES, METRICS, PACKETS
+from prefixhunter.tree.layout import BYTES, METRICS, PACKETS, RECENT, lane_of, lanes_of
 
 MOST_POINTS = 600
 MOST_PARTS = 256
 MOST_CHANGES = 50
+KEPT_FLOWS = 50
 
 
 def _no_change() -> Change:
@@ -76,7 +81,108 @@ class Incident:
     detection: Detection | None = None
     """As last announced."""
     announced_at: float = 0
+    announced_peak: float = 0
+    announced: object = None
+    """The state that a new event must differ from."""
     reopens_until: float = 0
+    resumed_tick: int = 0
+    hopped_tick: int = 0
+    walk_tick: int = 0
+    """When it is next due for a walk."""
+    over_ceiling_tick: int = -2
+    returns: int = 0
+    """How often a drop came back after a recovery."""
+    pinned: bool = False
+
+    @classmethod
+    def resumed(
+        cls, detection: Detection, history: History, traffic: LiveTraffic, linger: int
+    ) -> "Incident":
+        """From what was stored of it."""
+        seconds, tick, evidence = traffic.settings.tick, traffic.tree.tick, detection.evidence
+        direction = DIRECTIONS.index(detection.direction)
+        own = {lane_of(direction, VECTORS.index(vector_of(name))) for name in detection.vectors}
+        change = _no_change()
+        for vector in evidence.by_vector:
+            change.observed[VECTOR_INDEX[vector.vector]] = readings.counts(vector.observed, seconds)
+            change.expected[VECTOR_INDEX[vector.vector]] = readings.counts(vector.expected, seconds)
+        surge = detection.kind == "surge"
+        metric = (PACKETS if change.observed[:, PACKETS].any() else BYTES) if surge else 0
+        lead = Lead(
+            Node.of(detection.prefix), direction,
+            tuple(sorted(own if own and surge else lanes_of(direction))), detection.kind,
+            evidence.trigger, evidence.times_alarm_level, metric,
+            min(max(2, round(evidence.window_seconds / seconds)), RECENT), max(traffic.sampling_rate, 1),
+        )  # fmt: skip
+        at = detection.detected_at.timestamp()
+        incident = cls(
+            lead, evidence.walk, detection.started_at.timestamp(), tick - RECENT, tick, at, linger,
+            severity=detection.severity, detected=at if detection.is_alarm else 0, change=change,
+            earlier_flows=history.flows, detection=detection, announced_at=at, pinned=True,
+            series=[traffic.inspector.row_of(point) for point in history.series],
+            walk_tick=tick + RECENT,
+        )  # fmt: skip
+        rise = (change.observed - change.expected)[incident.vector_indexes, metric].sum()
+        incident.peak = incident.announced_peak = abs(rise)
+        incident.announced = (lead.node, lead.lanes, lead.kind, detection.severity)
+        return incident
+
+    @property
+    def placed_tick(self) -> int:
+        """Since when it has been where it is."""
+        return max(self.first_tick, self.resumed_tick, self.hopped_tick)
+
+    @property
+    def flaps(self) -> bool:
+        return self.lead.kind == "shape" or self.returns >= 3
+
+    @property
+    def vector_indexes(self) -> list[int]:
+        return [lane % len(VECTORS) for lane in self.lead.lanes]
+
+    def overlaps(self, node: Node) -> bool:
+        return self.lead.node.overlaps(node) or any(map(node.overlaps, self.left))
+
+    def is_like(self, other: "Incident") -> bool:
+        """Whether this carpet could be an older one, moved."""
+        a, b = self.lead, other.lead
+        if not (a.kind == b.kind == "surge" and set(a.lanes) & set(b.lanes)) or other.twin:
+            return False
+        if b.node.height < 4 or not -2 <= a.node.height - b.node.height <= 1:
+            return False
+        own, others = (i.change.rise[i.vector_indexes].sum(axis=0) + 1e-9 for i in (self, other))
+        size = own[BYTES] / own[PACKETS] / (others[BYTES] / others[PACKETS])
+        return bool(
+            self.first_tick - other.first_tick >= 2
+            and a.node.joined(b.node).height <= b.node.height + 8
+            and 0.8 < size < 1.25
+            and own[PACKETS] < 3 * others[PACKETS]
+            and (own[PACKETS] > others[PACKETS] / 3 or a.window == 0)
+            and self.vectors() == other.vectors()
+        )
+
+    def hop(self, node: Node, walk: tuple[WalkStep, ...], tick: int) -> None:
+        self.left = [part for part in self.parts if not part.overlaps(node)][:MOST_PARTS]
+        self.lead, self.walk, self.proposed = self.lead._replace(node=node), walk, None
+        self.hopped_tick = self.walk_tick = self.active_tick = tick
+
+    def add_lanes(self, lanes: Iterable[int]) -> None:
+        if self.lead.kind != "shape":
+            self.lead = self.lead._replace(lanes=tuple(sorted({*self.lead.lanes, *lanes})))
+
+    def swap_identity(self, other: "Incident") -> None:
+        for name in ("detection", "detected", "severity", "started"):
+            mine = getattr(self, name)
+            setattr(self, name, getattr(other, name))
+            setattr(other, name, mine)
+
+    def observed(self, tick: float) -> Rates:
+        return readings.rates(self.change.observed.sum(axis=0), tick)
+
+    def history(self, traffic: LiveTraffic) -> History:
+        cells = self.cells[:: len(self.cells) // KEPT_FLOWS + 1]
+        flows = flows_of(cells, traffic.feeds.names, traffic.step_seconds) or self.earlier_flows
+        return History(series=traffic.inspector.points(self.series), flows=flows)
 
     @property
     def parts(self) -> list[Node]:
@@ -147,19 +253,21 @@ class Incident:
             }
         )
         identity = f"{node} {lead.direction} {lead.kind} {lead.lanes} {now}"
-        networks = inspector.networks.around(node)
+        detected_at = moment(math.ceil(round((self.detected or now) * 1000, 3)) / 1000)
+        if before and not self.detected:
+            detected_at = before.detected_at
         detection = Detection(
             id=before.id if before else hashlib.sha256(identity.encode()).hexdigest()[:16],
             prefix=node.prefix,
-            network=(networks[-1] if networks else node).prefix,
+            network=inspector.network_of(node) or node.prefix,
             name=inspector.names.of(node),
             direction=DIRECTIONS[lead.direction],
-            kind=lead.kind,
+            kind="shape" if self.flaps else lead.kind,
             severity=self.severity,
             vectors=self.vectors(),
             started_at=moment(round(self.started, 3)),
-            detected_at=moment(math.ceil(round((self.detected or now) * 1000, 3)) / 1000),
-            observed=readings.rates(self.change.observed.sum(axis=0), tick),
+            detected_at=detected_at,
+            observed=self.observed(tick),
             expected=readings.rates(self.change.expected.sum(axis=0), tick),
             summary="",
             evidence=evidence,

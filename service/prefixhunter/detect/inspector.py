@@ -50,6 +50,11 @@ class Inspector:
         self.names = Names(settings.names.items())
         self.networks = Names((network, "") for network in settings.networks)
 
+    def network_of(self, node: Node) -> Network | None:
+        """The widest monitored prefix around a node."""
+        around = self.networks.around(node)
+        return around[-1].prefix if around else None
+
     def by_lane(self, nodes: Sequence[Node]) -> Reading:
         """A reading of some disjoint nodes for each [direction, vector]."""
         slots = np.concatenate([self._tree.cover(node, range(LANES)) for node in nodes])
@@ -57,7 +62,9 @@ class Inspector:
 
     def lanes_of(self, slots: Slots) -> Reading:
         lanes = self._tree.counters["lane"][slots].astype(np.int64)
-        return self._baselines.read_groups(slots, lanes, LANES).reshape(2, len(VECTORS), METRICS, -1)
+        return self._baselines.read_groups(slots, lanes, LANES).reshape(
+            2, len(VECTORS), METRICS, -1
+        )
 
     def vector_rates(self, observed: Values, expected: Values) -> tuple[VectorRates, ...]:
         return tuple(
@@ -90,6 +97,13 @@ class Inspector:
         spread = readings.deviation(reading[PACKETS], 1)
         return np.concatenate([[at], observed, reading[:, MEAN], [spread]])
 
+    def row_of(self, point: Point) -> Values:
+        spread = (
+            (point.high_packets_per_second - point.expected.packets_per_second) * self._tick / 3
+        )
+        counts = [readings.counts(rates, self._tick) for rates in (point.observed, point.expected)]
+        return np.concatenate([[point.at.timestamp()], *counts, [spread]])
+
     def points(self, rows: Iterable[Values]) -> tuple[Point, ...]:
         points = []
         for row in rows:
@@ -99,7 +113,9 @@ class Inspector:
                     at=moment(row[0]),
                     observed=readings.rates(row[1 : 1 + METRICS], self._tick),
                     expected=readings.rates(expected, self._tick),
-                    low_packets_per_second=round(max(0, expected[PACKETS] - spread) / self._tick, 3),
+                    low_packets_per_second=round(
+                        max(0, expected[PACKETS] - spread) / self._tick, 3
+                    ),
                     high_packets_per_second=round((expected[PACKETS] + spread) / self._tick, 3),
                 )
             )

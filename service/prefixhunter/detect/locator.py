@@ -40,7 +40,9 @@ class Locator:
         if root is None:
             return None
         test = self._test(lead, root, masked)
-        level = min(root.height, max(lead.node.height, SUBNET_HEIGHT if lead.kind == "surge" else 1))
+        level = min(
+            root.height, max(lead.node.height, SUBNET_HEIGHT if lead.kind == "surge" else 1)
+        )
         start = (level, (lead.node.first - root.first) >> level)
         walk: Walk[Values] = Walk(root.height, test, start=start)
         samples: dict[Node, Values] = {}

@@ -7,7 +7,6 @@ at the narrowest prefix that explains it.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +30,7 @@ DROPPED = 0.35
 """A prefix is down at this share of its expected flows."""
 
 
-@dataclass(frozen=True)
-class Lead:
+class Lead(NamedTuple):
     """Where a walk starts, and what it looks for."""
 
     node: Node
@@ -44,6 +42,8 @@ class Lead:
     metric: int
     window: int
     sampling_rate: float
+    alone: bool = False
+    """The node is a target of its own, whatever its neighbours do."""
 
     @property
     def unit(self) -> float:
@@ -136,7 +136,9 @@ def _distance(reading: Reading, window: int, unit: float, rng: np.random.Generat
     values = reading[RECENT - min(window, RECENT) : RECENT] if window else reading[RECENT:][:1]
     scale = math.sqrt(2) * float(readings.deviation(reading, 1, unit))
     below, at = (
-        np.array([(1 + math.erf(x)) / 2 for x in ((values + edge - reading[MEAN]) / scale).tolist()])
+        np.array(
+            [(1 + math.erf(x)) / 2 for x in ((values + edge - reading[MEAN]) / scale).tolist()]
+        )
         for edge in (-unit / 2, unit / 2)
     )
     return float(ks_distance(uniforms(np.where(values > 0, below, 0), at, rng)))
@@ -192,7 +194,7 @@ class SurgeTest(NodeTest):
             reading = child.sum(axis=0)
             score = max(float(readings.score(reading, window, unit)), best_part)
             distance = _distance(reading, window, unit, self._rng) if score > 0 else 0.0
-            changed = score > 2 or self.lead.trigger in ("ceiling", "blatant")
+            changed = score > 2 or self.lead.alone or self.lead.trigger == "blatant"
             verdicts.append(Verdict(changed, size, score * math.sqrt(distance), distance))
         return verdicts[0], verdicts[1], self._is_carpet(node, parts, sizes)
 
@@ -203,7 +205,7 @@ class SurgeTest(NodeTest):
 
     def _is_carpet(self, node: Node, parts: Values, sizes: Values) -> bool:
         total = sizes.sum()
-        if _even_parts(sizes) < EVEN_PARTS[min(node.height, 4)]:
+        if self.lead.alone or _even_parts(sizes) < EVEN_PARTS[min(node.height, 4)]:
             return False
         quarters = np.sort(sizes.reshape(min(4, len(sizes)), -1).sum(axis=1))
         if sizes.reshape(2, -1).sum(axis=1).min() < 0.15 * total or quarters[1] < 0.05 * total:

@@ -11,9 +11,10 @@ from prefixhunter.detect.baselines import Baselines
 from prefixhunter.detect.calibration import Calibration, Tail
 from prefixhunter.detect.watch import FINDING, NEAR
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing, kernel
 from prefixhunter.tree.layout import LANES
 from prefixhunter.tree.pool import LONG, Pool
+from prefixhunter.tree.series import Slots
 
 DROP_WINDOWS = (2, 4, 8, 16)
 DROP_TAIL = Tail(floor=4.5, slope=0.15, bend=3.0, shares=4.0)
@@ -37,7 +38,11 @@ class Patrol:
         self.budget = BUDGET
         self._found = np.zeros(len(pool.members), FINDING)
         self._windows = np.array(DROP_WINDOWS)
-        self._next = 0
+        self._next = self.probes = 0
+
+    def beat(self, sampled: Slots) -> Slots:
+        """The series that are tested for a surge when there is no watch: the roots."""
+        return sampled[self.pool.tree.counters["parent"][sampled] < 0]
 
     def scan_drops(self) -> Table:
         pool, tree, drops = self.pool, self.pool.tree, self.drops
@@ -50,11 +55,12 @@ class Patrol:
 
     def scan_shapes(self) -> Table:
         pool, tree, shapes = self.pool, self.pool.tree, self.shapes
-        count, self._next = _scan_shapes(
+        count, self._next, left = _scan_shapes(
             pool.members[: pool.used], self._next, self.budget, pool.rings, tree.tick - 1,
             tree.counters, tree.sampling, self.baselines.table, shapes.levels, shapes.peaks,
             shapes.peak_slots, self._found, SHAPE_WINDOW, SHAPE_REFERENCE, NEAR,
         )  # fmt: skip
+        self.probes += self.budget - left
         return self._found[:count].copy()
 
 
@@ -117,15 +123,15 @@ def _scan_shapes(
     sampling: NDArray[np.float32], table: Table, levels: NDArray[np.float32],
     peaks: NDArray[np.float32], peak_slots: NDArray[np.int32], found: Table, window: int,
     reference: int, near: float,
-) -> tuple[int, int]:  # fmt: skip
+) -> tuple[int, int, int]:  # fmt: skip
     count, size = 0, len(rings)
     series = np.empty(size, np.float32)
     for _ in range(len(members)):
         if budget == 0:
             break
         row = (row + 1) % len(members)
-        slot = members[row].slot
-        if slot < 0 or tick + 1 - members[row].whole_from < size or table[slot].mean[0] < 2:
+        slot, since = members[row].slot, max(members[row].whole_from, members[row].plain_from)
+        if slot < 0 or tick + 1 - since < size or table[slot].mean[0] < 2:
             continue
         budget -= 1
         lane, best, best_metric = counters[slot].lane, 0.0, 0
@@ -142,10 +148,10 @@ def _scan_shapes(
             entry = found[count]
             entry.slot, entry.ratio, entry.metric, entry.window = slot, best, best_metric, window
             count += 1
-    return count, row
+    return count, row, budget
 
 
-@kernel
+@borrowing
 def _scan_drops(
     members: Table, rings: NDArray[np.float32], tick: int, counters: Table, table: Table,
     levels: NDArray[np.float32], peaks: NDArray[np.float32], peak_slots: NDArray[np.int32],

@@ -46,6 +46,11 @@ def units(sampling_rate: float) -> Values:
     return np.array([1.0, sampling_rate, sampling_rate * PACKET_BYTES])
 
 
+def counts(rates: Rates, tick_seconds: float) -> Values:
+    per_second = rates.flows_per_second, rates.packets_per_second, rates.bits_per_second / 8
+    return np.array(per_second) * tick_seconds
+
+
 def rates(per_tick: Values, tick_seconds: float) -> Rates:
     flows, packets, size = (max(0.0, float(per_tick[k])) for k in (FLOWS, PACKETS, BYTES))
     return Rates(

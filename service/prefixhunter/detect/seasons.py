@@ -15,7 +15,10 @@ def _median_known(values: NDArray[np.float32]) -> NDArray[np.float32]:
     """Along the first axis, leaving out zeros; 0 where fewer than two are known."""
     known = np.count_nonzero(values, axis=0)
     ordered = np.sort(values, axis=0)
-    middle = [np.minimum(len(values) - known + at, len(values) - 1) for at in ((known - 1) // 2, known // 2)]
+    middle = [
+        np.minimum(len(values) - known + at, len(values) - 1)
+        for at in ((known - 1) // 2, known // 2)
+    ]
     low, high = (np.take_along_axis(ordered, at[None], axis=0)[0] for at in middle)
     return np.where(known >= 2, (low + high) / 2, 0)
 
@@ -47,7 +50,9 @@ def set_seasons(pool: Pool, baselines: Baselines, hour: int) -> None:
     # The rest borrow the season of the nearest wider prefix that has one.
     counters = baselines.tree.counters[: baselines.tree.used]
     heights, parents = counters["height"].copy(), counters["parent"]
-    borrows = (pool.rows[: len(counters)] == 0) & (parents >= 0) & (table["season"][: len(counters)] > 0)
+    borrows = (
+        (pool.rows[: len(counters)] == 0) & (parents >= 0) & (table["season"][: len(counters)] > 0)
+    )
     for height in np.flatnonzero(np.bincount(heights)[:FREE])[::-1]:
         level = np.flatnonzero(borrows & (heights == height))
         table["season"][level] = table["season"][parents[level]]

@@ -31,9 +31,13 @@ class Change(NamedTuple):
     """The rise in the other direction."""
 
     @property
+    def rise(self) -> Values:
+        return np.maximum(self.observed - self.expected, 0)
+
+    @property
     def looks_ordinary(self) -> bool:
         """Whether the rise is made of transfers, of a mix with transfers, or of conversations."""
-        rise = np.maximum(self.observed - self.expected, 0)
+        rise = self.rise
         total = np.maximum(rise.sum(axis=0), 1e-9)
         bulk = rise[_BULK].sum(axis=0) / total
         answered = self.answering_packets >= 0.2 * total[PACKETS]
@@ -48,7 +52,7 @@ def severity_of(kind: Kind, change: Change, settings: DetectionSettings) -> Seve
     """`critical` means worth waking someone: see "Severity" in docs/detection.md."""
     observed, expected = change.observed.sum(axis=0), change.expected.sum(axis=0)
     if kind == "surge":
-        size = np.maximum(change.observed - change.expected, 0).sum(axis=0)
+        size = change.rise.sum(axis=0)
     else:
         size = expected - observed if kind == "drop" else expected
     packets, bits = size[PACKETS] / settings.tick, 8 * size[BYTES] / settings.tick
@@ -91,14 +95,18 @@ def sentence(detection: Detection) -> str:
     if detection.kind == "surge":
         what = " and ".join(map(_label, detection.vectors[:3]))
         count = detection.evidence.peers
-        peers = f" {'from' if inbound else 'to'} {count:,} {'peer' if count == 1 else 'or more peers'}"
+        peers = (
+            f" {'from' if inbound else 'to'} {count:,} {'peer' if count == 1 else 'or more peers'}"
+        )
         verb = "receiving" if inbound else "sending"
         text = f"{where} is {verb} {what}{peers if count else ''}: {now}, against {usual} expected"
     elif detection.kind == "drop":
         text = f"Traffic {'to' if inbound else 'from'} {where} fell to {now}, from {usual} expected"
     else:
         side = "to" if inbound else "from"
-        text = f"Traffic {side} {where} changed its pattern, though its level is still about {usual}"
+        text = (
+            f"Traffic {side} {where} changed its pattern, though its level is still about {usual}"
+        )
     if detection.end_reason == "accepted":
         text += "; it has lasted, and is now taken as normal"
     return text + "."

@@ -10,7 +10,7 @@ from prefixhunter.detect.calibration import Calibration, Tail
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.vectors import VECTORS
 from prefixhunter.kernel import kernel
-from prefixhunter.tree.layout import LANES, METRICS
+from prefixhunter.tree.layout import LANES, METRICS, PACKETS, RECENT
 from prefixhunter.tree.series import Slots
 
 WINDOWS = (1, 2, 4, 8, 16, 2 * SLOW)
@@ -68,6 +68,13 @@ class Watch:
         )  # fmt: skip
         return Findings(self._found[0, :near].copy(), self._found[1, :blatant].copy())
 
+    def is_blatant(self, slots: Slots) -> NDArray[np.bool_]:
+        """Whether the last sample of each series had the packets of a blatant flood."""
+        tree = self.tree
+        packets = tree.samples[slots, PACKETS, (tree.tick - 1) % RECENT]
+        usual = self.baselines.table["mean"][slots, PACKETS]
+        return packets >= np.maximum(self._blatant[tree.counters["lane"][slots]], 8 * usual)  # type: ignore[no-any-return]
+
 
 @kernel
 def _scan(
@@ -108,7 +115,9 @@ def _scan(
 
         # A rise must show in sampled and in scaled counts, or it is a change of sampling rate.
         coarser = rate * base.mean[0] / base.mean[3] if base.mean[3] > 0 else 1.0
-        tier = int(usual_flows > tiers[0]) + int(usual_flows > tiers[1]) + int(usual_flows > tiers[2])
+        tier = (
+            int(usual_flows > tiers[0]) + int(usual_flows > tiers[1]) + int(usual_flows > tiers[2])
+        )
         counts = closed and not counter.exporters & unsettled
         best, best_metric, best_window = 0.0, 0, 0
         for k in range(3):

@@ -11,7 +11,7 @@ from prefixhunter.flows import vectors
 from prefixhunter.flows.batch import FlowBatch, Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import CELL, HEARD, STEPS_PER_TICK, Summary
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined
 from prefixhunter.model import Network
 
 Ranges = NDArray[np.uint64]
@@ -52,7 +52,8 @@ class Reducer:
     def reduce(self, batch: FlowBatch) -> Summary:
         """The batch's `end` column must be on the stream clock."""
         cells, heard = np.empty(2 * len(batch), CELL), np.empty(len(batch), HEARD)
-        counts = _reduce(batch.rows, len(batch.exporters), cells, heard, *self._tables)
+        latest = np.full(len(batch.exporters), -1, np.int64)
+        counts = _reduce(batch.rows, latest, cells, heard, *self._tables)
         # Shrinking in place hands the unused part back without a copy.
         cells.resize(counts[0], refcheck=False)
         heard.resize(counts[1], refcheck=False)
@@ -71,10 +72,10 @@ def _within(table: Ranges, leaf: np.uint64) -> bool:
     return low < len(table) and bool(table[low, 0] <= leaf)
 
 
-@kernel
+@borrowing
 def _reduce(
     rows: Table,
-    exporters: int,
+    latest: NDArray[np.int64],
     cells: Table,
     heard: Table,
     monitored: Ranges,
@@ -86,7 +87,6 @@ def _reduce(
     small_bytes: int,
     step_us: int,
 ) -> tuple[int, int]:
-    latest = np.full(exporters, -1, np.int64)
     made = listed = step = 0
     step_from = step_until = 0
     for i in range(len(rows)):
@@ -125,7 +125,7 @@ def _reduce(
             made += 1
             cell.step, cell.leaf, cell.remote = step, local, remote
             cell.packets, cell.bytes = packets * row.sampling_rate, size * row.sampling_rate
-            cell.flows, cell.scaled_flows = row.flows, float(row.flows) * row.sampling_rate
+            cell.flows, cell.scaled_flows = row.flows, np.float64(row.flows) * row.sampling_rate
             cell.low_bits = row.src_lo if direction else row.dst_lo
             cell.local_port = row.src_port if direction else row.dst_port
             cell.remote_port = row.dst_port if direction else row.src_port

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 from prefixhunter.tree.layout import METRICS, RECENT
 from prefixhunter.tree.series import PrefixTree, Slots
 
@@ -17,7 +17,9 @@ HOURS = 15 * 24
 MEMBER = np.dtype(
     [
         ("slot", "i4"),  # -1 when free
-        ("whole_from", "i4"),  # the first tick from which the ring is whole and ordinary
+        ("whole_from", "i4"),  # the first tick from which the ring has no gap
+        ("plain_from", "i4"),  # and from which it holds no incident
+        ("peaks_from", "i4"),  # a flood's peaks must not become a habit
         ("pinned_until", "i4"),  # a suspect keeps its place, however idle
         ("steady_from", "i4"),  # the first tick at which a drop would be news
         ("usual_low", "f4"),  # the flows a tick to which this hour sinks on other days too
@@ -47,12 +49,12 @@ class Pool:
         rows = self.rows[slots]
         return rows[rows > 0] - 1
 
-    def admit(self, slots: Slots, worth: NDArray[np.float32]) -> None:
+    def admit(self, slots: Slots, worth: NDArray[np.float32], *, urgent: bool = False) -> None:
         """Give rows to series, best first. A full pool yields those that are worth half as much.
 
         `worth` is by slot.
         """
-        slots = slots[self.rows[slots] == 0]
+        slots = np.unique(slots[self.rows[slots] == 0])
         if not len(slots):
             return
         if len(slots) > ROWS:
@@ -62,7 +64,7 @@ class Pool:
         value = np.where(held < 0, -1, worth[held])
         value[self.members["pinned_until"] > self.tree.tick] = np.inf
         rows = np.argsort(value, kind="stable")[: len(slots)]
-        better = worth[slots] > 2 * value[rows]
+        better = value[rows] < (np.inf if urgent else worth[slots] / 2)
         slots, rows = slots[better], rows[better]
         reused = rows[rows < self.used]
         self.release(held[reused][held[reused] >= 0])
@@ -75,6 +77,16 @@ class Pool:
         taken = ticks[:, None] <= self.tree.spread["sampled_at"][slots]
         recent = self.tree.samples[slots][:, :, ticks % RECENT].transpose(2, 0, 1)
         self.rings[ticks[:, None] % LONG, rows] = recent * taken[:, :, None]
+
+    def pin(self, slots: Slots, worth: NDArray[np.float32], ticks: int) -> None:
+        """Keep some series, however idle, unless half the pool is kept in this way already."""
+        if np.count_nonzero(self.members["pinned_until"] > self.tree.tick) < ROWS // 2:
+            self.admit(slots, worth, urgent=True)
+            self.postpone(slots, "pinned_until", self.tree.tick + ticks)
+
+    def postpone(self, slots: Slots, column: str, tick: int) -> None:
+        rows, ticks = self.rows_of(slots), self.members[column]
+        ticks[rows] = np.maximum(ticks[rows], min(tick, 2**31 - 1))
 
     def release(self, slots: Slots) -> None:
         rows = self.rows_of(slots)
@@ -105,7 +117,7 @@ class Pool:
         members["hour_flows"] = members["hour_ticks"] = members["hour_peak"] = 0
 
 
-@kernel
+@borrowing
 def _record(
     members: Table, now: NDArray[np.float32], tick: int, silent: np.uint64, counters: Table,
     spread: Table, samples: NDArray[np.float32], baselines: Table,
@@ -118,7 +130,8 @@ def _record(
         fresh = spread[slot].sampled_at == tick
         for k in range(3):
             now[row, k] = samples[slot, k, tick & (samples.shape[2] - 1)] if fresh else 0
-            member.hour_peak[k] = max(member.hour_peak[k], now[row, k])
+            if member.peaks_from <= tick:
+                member.hour_peak[k] = max(member.hour_peak[k], now[row, k])
         if silent and counters[slot].exporters & silent:
             member.whole_from = tick + 1
         elif max(baselines[slot].held_until, baselines[slot].shaded_until) <= tick:

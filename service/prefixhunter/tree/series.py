@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined, kernel
 from prefixhunter.tree.layout import (
     COUNTER,
     FREE,
@@ -34,7 +34,7 @@ STATE = np.dtype(
     [
         (name, "i8")
         for name in (
-            "tick", "used", "free", "open_below", "flagged", "coarsened", "running_used",
+            "tick", "used", "free", "open_below", "coarsened", "running_used",
             "running_free",
         )
     ]
@@ -99,18 +99,25 @@ class PrefixTree:
         at = int(self._roots[0].searchsorted(np.uint64(node.first), "right")) - 1
         return self.roots[at] if at >= 0 and self.roots[at].holds(node) else None
 
-    def add(self, cells: Table, exporter_bits: NDArray[np.uint64]) -> Slots:
+    def add(self, tables: Sequence[Table], exporter_bits: NDArray[np.uint64]) -> Slots:
         """Count cells; return the series that thereby passed their trigger."""
-        done = 0
-        while True:
-            done, flagged = _add(
-                cells, done, exporter_bits, self._state, self._index, self.counters, self.spread,
-                self._touched, self._flagged, self._free, self._missed, self._roots,
-                self._running, self._due, self.tick_seconds, LANES // 2, STRIDE,
-            )  # fmt: skip
-            if done == len(cells):
-                return self._flagged[:flagged]
-            self._reindex(4 * len(self._index))
+        flagged = 0
+        for cells in tables:
+            done = 0
+            while done < len(cells):
+                done, flagged = _add(
+                    cells, done, flagged, cells is tables[-1], exporter_bits, self._state,
+                    self._index, self.counters, self.spread, self._touched, self._flagged,
+                    self._free, self._missed, self._roots, self._running, self._due,
+                    self.tick_seconds, LANES // 2, STRIDE,
+                )  # fmt: skip
+                if done < len(cells):
+                    self._reindex(4 * len(self._index))
+        return self._flagged[:flagged]
+
+    def tops(self) -> Slots:
+        """The series of the roots."""
+        return _find(self._index, self.counters, *self._roots, 0, np.arange(LANES))
 
     def close_tick(self) -> tuple[Slots, NDArray[np.float32]]:
         """Take a sample of every series with traffic; return them, and their scaled flows."""
@@ -182,7 +189,8 @@ class PrefixTree:
 
     def _find(self, node: Node, height: int, lanes: Iterable[int]) -> Slots:
         wanted = np.fromiter(lanes, np.int64)
-        return _find(self._index, self.counters, np.uint64(node.first), node.height, height, wanted)
+        first, heights = np.array([[node.first], [node.height]], np.uint64)
+        return _find(self._index, self.counters, first, heights, node.height - height, wanted)
 
     def _reindex(self, size: int) -> None:
         self._index = np.full(size, -1, np.int32)
@@ -210,7 +218,7 @@ def _place(index: Slots, counters: Table, first: Any, height: Any, lane: Any) ->
     return at
 
 
-@kernel
+@borrowing
 def _reindex(index: Slots, counters: Table, free: int) -> None:
     for slot in range(len(counters)):
         counter = counters[slot]
@@ -220,15 +228,19 @@ def _reindex(index: Slots, counters: Table, free: int) -> None:
 
 @kernel
 def _find(
-    index: Slots, counters: Table, first: Any, height: int, stored: int, lanes: NDArray[np.int64]
-) -> Slots:
-    found = np.empty(len(lanes) << (height - stored), np.int32)
+    index: Slots, counters: Table, firsts: Table, heights: Table, down: int,
+    lanes: NDArray[np.int64],
+) -> Slots:  # fmt: skip
+    """The series `down` bits below some nodes."""
+    found = np.empty(len(firsts) * len(lanes) << down, np.int32)
     count = 0
-    for lane in lanes:
-        for part in range(1 << (height - stored)):
-            key = first + (np.uint64(part) << np.uint64(stored))
-            found[count] = index[_place(index, counters, key, stored, lane)]
-            count += found[count] >= 0
+    for node in range(len(firsts)):
+        stored = np.int64(heights[node]) - down
+        for lane in lanes:
+            for part in range(1 << down):
+                key = firsts[node] + (np.uint64(part) << np.uint64(stored))
+                found[count] = index[_place(index, counters, key, stored, lane)]
+                count += found[count] >= 0
     return found[:count]
 
 
@@ -244,7 +256,7 @@ def _children(index: Slots, counters: Table, parents: Slots, height: int, stored
     return found[:count]
 
 
-@kernel
+@borrowing
 def _grow(
     leaf: Any, lowest: Any, lane: Any, states: Table, index: Slots, counters: Table, spread: Table,
     free: Slots, missed: NDArray[np.uint64], roots: NDArray[np.uint64], stride: int,
@@ -309,10 +321,10 @@ def _ensure(
     return slots
 
 
-@kernel
+@borrowing
 def _add(
-    cells: Table, begin: int, exporter_bits: NDArray[np.uint64], states: Table, index: Slots,
-    counters: Table, spread: Table, touched: NDArray[np.bool_], flagged: Slots, free: Slots,
+    cells: Table, begin: int, count: int, last_table: bool, exporter_bits: NDArray[np.uint64],
+    states: Table, index: Slots, counters: Table, spread: Table, touched: NDArray[np.bool_], flagged: Slots, free: Slots,
     missed: NDArray[np.uint64], roots: NDArray[np.uint64], running: Table, due: Slots,
     tick_seconds: float, vectors: int, stride: int,
 ) -> tuple[int, int]:  # fmt: skip
@@ -324,12 +336,12 @@ def _add(
         slot = np.int64(index[_place(index, counters, cell.leaf, 0, lane)])
         if slot < 0:
             if 2 * (state.used - state.free) > len(index):
-                return i, 0
+                return i, count
             slot = _grow(
                 cell.leaf, np.int64(0), lane, states, index, counters, spread, free, missed, roots,
                 stride,
             )  # fmt: skip
-        sums = (float(cell.flows), cell.packets, cell.bytes, float(cell.scaled_flows))
+        sums = (np.float64(cell.flows), cell.packets, cell.bytes, np.float64(cell.scaled_flows))
         if cell.seconds >= 1.5 * tick_seconds and slot >= 0:
             entry = state.running_free
             if entry >= 0:
@@ -364,16 +376,15 @@ def _add(
             passed = counter.sums[0] > counter.trigger[0] or counter.sums[1] > counter.trigger[1]
             if passed and not counter.flagged:
                 counter.flagged = True
-                flagged[state.flagged] = slot
-                state.flagged += 1
+                flagged[count] = slot
+                count += 1
             slot = counter.parent
-    count, state.flagged = state.flagged, 0
-    for i in range(count):
+    for i in range(count if last_table else 0):
         counters[flagged[i]].flagged = False
     return len(cells), count
 
 
-@kernel
+@borrowing
 def _close(
     slots: Slots, scaled_flows: NDArray[np.float32], states: Table, counters: Table, spread: Table,
     samples: NDArray[np.float32], sampling: NDArray[np.float32], touched: NDArray[np.bool_],

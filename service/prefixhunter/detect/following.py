@@ -1,0 +1,165 @@
+"""Measures an incident: whether it still shows, how large it is, and which vectors take part."""
+
+import numpy as np
+
+from prefixhunter.detect import readings
+from prefixhunter.detect.baselines import MEAN, OPEN
+from prefixhunter.detect.incident import Incident
+from prefixhunter.detect.node_tests import Lead, is_down
+from prefixhunter.detect.patrol import SHAPE_WINDOW, shape_change
+from prefixhunter.detect.readings import Values
+from prefixhunter.detect.severity import Change
+from prefixhunter.detect.traffic import LiveTraffic
+from prefixhunter.flows.leaves import Node
+from prefixhunter.flows.summary import STEPS_PER_TICK
+from prefixhunter.flows.vectors import VECTORS
+from prefixhunter.tree.layout import FLOWS, PACKETS, RECENT
+from prefixhunter.tree.pool import LONG
+
+SHOWING_SCORE, SHOWING_SHARE = 4.0, 0.15
+"""A surge goes on while it has this score and this share of its peak, or would alarm afresh."""
+FRESH_SCORE = 40.0
+SHOWING_SHAPE = 0.4
+"""Of the alarm level."""
+JOINING_SCORE, JOINING_SHARE = 12.0, 0.05
+"""Another vector takes part from this score, this share of the rise, and thrice its usual."""
+STANDS_OUT = 12
+"""A host with this many times the rise of a carpet's median host is a target of its own."""
+
+
+def window_of(incident: Incident, tick: int, longest: int = RECENT) -> int:
+    """As many ticks as the incident has filled."""
+    return min(max(tick - incident.placed_tick, min(incident.lead.window, RECENT), 1), longest)
+
+
+def measure(
+    traffic: LiveTraffic, incident: Incident, now: float, *, closed: bool, resize: bool = False
+) -> bool:
+    """Bring its size up to date, and say whether it shows."""
+    lead, inspector, tick = incident.lead, traffic.inspector, traffic.tree.tick
+    both = inspector.by_lane([lead.node])
+    by_vector = both[lead.direction]
+    own = by_vector[incident.vector_indexes].sum(axis=0)[lead.metric]
+    window = min(lead.window, RECENT) if resize else max(1, min(lead.window, RECENT)) * closed
+    if resize and tick > incident.first_tick:
+        window = max(window, 1)
+    rise = float(readings.excess(own, window))
+    if lead.kind == "surge":
+        score = rise / float(readings.deviation(own, window, lead.unit))
+        shows = rise > 0.3 * own[MEAN] and (
+            score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
+        )
+    elif lead.kind == "drop":
+        rise, shows = -rise, is_down(own, window)
+    else:
+        rise, shows = 0.0, _keeps_its_shape(traffic, incident)
+    if rise > incident.peak or incident.peak == 0:
+        answer = readings.excess(both[1 - lead.direction, :, PACKETS], window)
+        observed = readings.observed(by_vector, window)
+        incident.change = Change(observed, by_vector[..., MEAN], np.maximum(answer, 0).sum())
+        incident.peak = max(rise, 0)
+        if lead.kind == "surge" and shows:
+            _gain_vectors(incident, by_vector, window)
+    if closed:
+        whole = inspector.by_lane(incident.parts)[lead.direction] if incident.left else by_vector
+        whole = whole.sum(axis=0)
+        incident.add_point(inspector.row(now, whole, whole[:, RECENT - 1]), tick)
+    return shows
+
+
+def is_strong(traffic: LiveTraffic, incident: Incident) -> bool:
+    """Whether it is near its height, so that a walk now is as good as any before."""
+    lead = incident.lead
+    if lead.kind == "shape":
+        return True
+    own = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))[lead.metric]
+    recent = float(readings.excess(own, max(1, min(lead.window, 4))))
+    return (recent if lead.kind == "surge" else -recent) >= 0.4 * incident.peak
+
+
+def rise_of(traffic: LiveTraffic, lead: Lead) -> float:
+    read = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))
+    return float(readings.excess(read[lead.metric], lead.window))
+
+
+def is_unseen(traffic: LiveTraffic, incident: Incident) -> bool:
+    """Whether the exporters that reported a surge have fallen silent."""
+    if not traffic.feeds.silent or incident.lead.kind != "surge" or not len(incident.cells):
+        return False
+    feeds = traffic.feeds.table[incident.cells["exporter"]]
+    # An exporter that carried only the flood is silent because that is over.
+    return bool((feeds["silent"] & (feeds["new_until"] <= incident.first_tick)).mean() > 0.8)
+
+
+def sharpest(traffic: LiveTraffic, lead: Lead) -> Lead:
+    """Flows place a surge best, where they show it: one large transfer cannot skew them."""
+    read = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))
+    scores = readings.score(read, lead.window, readings.units(lead.sampling_rate))
+    return lead._replace(metric=FLOWS) if scores[FLOWS] > max(6, scores[lead.metric] / 3) else lead
+
+
+def onset(traffic: LiveTraffic, lead: Lead, now: float) -> float:
+    """When the run of unusual samples began."""
+    tick, ends = traffic.tree.tick, traffic.inspector.tick_ends
+    own = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))[lead.metric]
+    errors = (own[:OPEN] - own[MEAN]) * (-1 if lead.kind == "drop" else 1)
+    bar = min(
+        3 * float(readings.deviation(own, 1)), own[MEAN] / 2 if lead.kind == "drop" else np.inf
+    )
+    gains = np.cumsum(errors[::-1] - bar)
+    ticks = int(gains.argmax()) + 1 if gains.max() > 0 else min(lead.window, 1)
+    ticks = min(SHAPE_WINDOW // 2 if lead.kind == "shape" else ticks, tick)
+    if ticks == 0:
+        return (np.ceil(round(now / traffic.settings.tick, 3)) - 1) * traffic.settings.tick  # type: ignore[no-any-return]
+    return float(ends[(tick - ticks) % LONG]) - traffic.settings.tick
+
+
+def gather(traffic: LiveTraffic, incident: Incident, step: int) -> None:
+    """Add its latest flows to the evidence."""
+    lead = incident.lead
+    since = incident.sampled_step or round(incident.started / traffic.step_seconds)
+    if lead.kind == "drop" and incident.sampled_step:
+        return
+    if lead.kind == "drop":
+        since -= RECENT * STEPS_PER_TICK
+    cells = traffic.log.sample(lead.node, lead.lanes, since)
+    if not len(cells) and not len(incident.cells):
+        cells = traffic.log.sample(lead.node, lead.lanes, 0)  # long records arrived earlier
+    incident.sampled_step = step
+    if len(cells):
+        incident.add_cells(cells, traffic.feeds.names)
+
+
+def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
+    """The hosts of a carpet that are hit far harder than the rest, and than they ever stray."""
+    slots = traffic.tree.cover(lead.node, lead.lanes, 0)
+    leaves, groups = np.unique(traffic.tree.counters["first"][slots], return_inverse=True)
+    read = traffic.baselines.read_groups(slots, groups, len(leaves))[:, PACKETS]
+    rise: Values = readings.excess(read, window)
+    if np.count_nonzero(rise > 0) < 4:
+        return []
+    level = traffic.watch.calibration.levels[list(lead.lanes), :, PACKETS, 2:].max()
+    far = rise > STANDS_OUT * max(np.median(rise[rise > 0]), lead.sampling_rate)
+    far &= readings.score(read, window, lead.sampling_rate) > (level if level < np.inf else 100)
+    return [Node(leaf, 0) for leaf in leaves[far][:8].tolist()]
+
+
+def _gain_vectors(incident: Incident, by_vector: Values, window: int) -> None:
+    lead = incident.lead
+    rise = readings.excess(by_vector, window)
+    joins = (
+        (readings.score(by_vector, window, readings.units(lead.sampling_rate)) > JOINING_SCORE)
+        & (rise > JOINING_SHARE * np.maximum(rise, 0).sum(axis=0))
+        & (rise > 2 * by_vector[..., MEAN])
+    )[:, FLOWS]
+    incident.add_lanes((lead.direction * len(VECTORS) + np.flatnonzero(joins)).tolist())
+
+
+def _keeps_its_shape(traffic: LiveTraffic, incident: Incident) -> bool:
+    lead = incident.lead
+    if incident.reference is None:
+        return False
+    ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes[:1]))[lead.metric]
+    latest = np.ascontiguousarray(ring[-SHAPE_WINDOW:])
+    level = traffic.patrol.shapes.levels[lead.lanes[0], lead.metric]
+    return bool(shape_change(latest, incident.reference, lead.unit)[1] > SHOWING_SHAPE * level)

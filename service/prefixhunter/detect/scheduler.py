@@ -1,0 +1,152 @@
+"""Decides, at each step and tick, which walks to run, and hands what they find to the incidents."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from prefixhunter.detect import following, leads
+from prefixhunter.detect.incident import Incident
+from prefixhunter.detect.incidents import Incidents
+from prefixhunter.detect.locator import Locator
+from prefixhunter.detect.node_tests import Lead
+from prefixhunter.detect.patrol import SHAPE_WINDOW
+from prefixhunter.detect.traffic import LiveTraffic
+from prefixhunter.flows.batch import Table
+from prefixhunter.flows.leaves import Node
+from prefixhunter.tree.layout import PACKETS, RECENT
+from prefixhunter.tree.series import Slots
+
+WALKS_PER_STEP, WALKS_PER_TICK = 4, 16
+"""Budgets, for new leads and again for open incidents. A lead that waits is found again."""
+YOUNG_TICKS = 4
+"""An incident's prefix is still in doubt for so long: it is walked in every tick, and not masked."""
+SUSPECT_TICKS = 2
+
+
+class Scheduler:
+    def __init__(self, traffic: LiveTraffic, incidents: Incidents) -> None:
+        self._traffic, self._incidents = traffic, incidents
+        self.locator = Locator(traffic.patrol, traffic.settings.seed)
+        self._suspect: tuple[Node, int] | None = None
+
+    @property
+    def suspect(self) -> Node | None:
+        """A prefix that lately came near its alarm level."""
+        return (
+            self._suspect[0]
+            if self._suspect and self._suspect[1] > self._traffic.tree.tick
+            else None
+        )
+
+    def within_tick(self, flagged: Slots) -> None:
+        traffic = self._traffic
+        if self._incidents.open:
+            self._incidents.follow(closed=False)
+        if len(flagged) and traffic.settings.watch:
+            findings = traffic.watch.scan(flagged, 0, closed=False)
+            if len(findings.calibrated) or len(findings.blatant):
+                self._pursue(leads.surges(traffic, findings), WALKS_PER_STEP)
+
+    def after_tick(self, sampled: Slots) -> None:
+        traffic, settings, feeds = self._traffic, self._traffic.settings, self._traffic.feeds
+        self._incidents.follow(closed=True)
+        self._walk_again()
+        found: list[Iterable[Lead]] = []
+        if settings.ceilings:
+            found.append(leads.over_ceilings(traffic, sampled))
+        if settings.watch or settings.patrol:
+            watched = sampled if settings.watch else traffic.patrol.beat(sampled)
+            unsettled = 0 if traffic.tree.tick < 2 * feeds.settling else feeds.new | feeds.rushing
+            findings = traffic.watch.scan(watched, unsettled, closed=True)
+            if self._note(findings.calibrated) or len(findings.blatant):
+                found.append(
+                    leads.surges(traffic, findings, "watch" if settings.watch else "patrol")
+                )
+        if settings.patrol:
+            if self._note(drops := traffic.patrol.scan_drops()):
+                found.append(leads.drops(traffic, drops))
+            if self._note(shapes := traffic.patrol.scan_shapes()):
+                found.append(leads.shapes(traffic, shapes))
+        if found:
+            self._pursue(chain(*found), WALKS_PER_TICK)
+
+    def _note(self, findings: Table) -> bool:
+        if len(findings) and not self._traffic.is_learning:
+            tree = self._traffic.tree
+            self._suspect = (
+                tree.node(findings["slot"][findings["ratio"].argmax()]),
+                tree.tick + SUSPECT_TICKS,
+            )
+        return bool(len(findings))
+
+    def _pursue(self, found: Iterable[Lead], budget: int) -> None:
+        incidents, tick = self._incidents, self._traffic.tree.tick
+        for lead in found:
+            near = incidents.near(lead.node, lead.direction)
+            around = [i for i in near if i.lead.kind == lead.kind and i.lead.node.holds(lead.node)]
+            if lead.trigger == "ceiling" and around:
+                around[0].over_ceiling_tick = tick
+                continue
+            if any(set(lead.lanes) <= set(i.lead.lanes) for i in around):
+                continue
+            if (budget := budget - 1) < 0:
+                return
+            placing = following.sharpest(self._traffic, lead) if lead.kind == "surge" else lead
+            located = self.locator.locate(placing, incidents.now, self._masks(lead))
+            if located and not (lead.kind != "surge" and incidents.is_hidden(located.node)):
+                incidents.take(lead, located)
+
+    def _masks(self, lead: Lead, own: Incident | None = None) -> list[tuple[Node, Sequence[int]]]:
+        """The settled surges that would draw a walk away."""
+        root, tick = self._traffic.tree.root_of(lead.node), self._traffic.tree.tick
+        if lead.kind != "surge" or root is None:
+            return []
+        masks: list[tuple[Node, Sequence[int]]] = []
+        for other in self._incidents.near(root, lead.direction):
+            lanes = [lane for lane in other.lead.lanes if lane in lead.lanes]
+            settled = tick - other.first_tick >= YOUNG_TICKS
+            if other is not own and other.lead.kind == "surge" and lanes and settled:
+                masks += [(part, lanes) for part in other.parts if not part.holds(lead.node)]
+        if own:
+            masks += [(part, lead.lanes) for part in own.parts[1:]]
+        return masks
+
+    def _walk_again(self) -> None:
+        """An incident's prefix changes when two walks in a row agree, or one while it is young."""
+        traffic, incidents, tick = self._traffic, self._incidents, self._traffic.tree.tick
+        due = [i for i in incidents.open if i.walk_tick <= tick == i.active_tick]
+        for incident in sorted(due, key=lambda i: i.walk_tick)[:WALKS_PER_TICK]:
+            if incident not in incidents.open or not following.is_strong(traffic, incident):
+                continue
+            age, lead = tick - incident.placed_tick, incident.lead
+            incident.walk_tick = tick + (1 if age < YOUNG_TICKS else min(age // 2, 64))
+            if incidents.is_hidden(lead.node) or lead.trigger == "ceiling":
+                continue
+            if lead.kind == "surge":
+                lead = lead._replace(window=following.window_of(incident, tick))
+                lead = following.sharpest(traffic, lead)
+            elif lead.kind == "drop":
+                lead = lead._replace(
+                    window=following.window_of(incident, tick)
+                    if not incident.returns
+                    else lead.window
+                )
+            elif age > SHAPE_WINDOW:
+                continue  # the ring's reference is no longer clean
+            located = self.locator.locate(lead, incidents.now, self._masks(lead, incident))
+            if located is None or located.node == lead.node or not located.node.overlaps(lead.node):
+                incident.proposed = None
+            elif located.node == incident.proposed or age <= YOUNG_TICKS:
+                incidents.move(incident, located)
+            else:
+                incident.proposed, incident.walk_tick = located.node, tick + 2
+            if lead.kind == "surge" and incident.lead.node.height > 2 and age >= YOUNG_TICKS:
+                self._look_inside(incident)
+
+    def _look_inside(self, carpet: Incident) -> None:
+        tick = self._traffic.tree.tick
+        lead = carpet.lead._replace(window=following.window_of(carpet, tick, RECENT // 2))
+        for host in following.standing_out(self._traffic, lead, lead.window):
+            if all(i.lead.node != host for i in self._incidents.near(host, lead.direction)):
+                inner = lead._replace(node=host, metric=PACKETS, alone=True)
+                if located := self.locator.locate(inner, self._incidents.now):
+                    self._incidents.take(inner, located)
