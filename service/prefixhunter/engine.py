@@ -213,8 +213,7 @@ class Engine:
     def _close_step(self, step: int) -> None:
         cells, heard = self._queue.pop(step)
         flagged = self.traffic.count(cells, heard, step)
-        for table in cells:
-            self._bursts.observe(table, self.traffic.feeds.names)
+        self._bursts.observe(cells, self.traffic.feeds.names, step)
         self._step = self._heard_step = step + 1
         self._incidents.now = self._seconds(self._step)
         if self._step % STEPS_PER_TICK:

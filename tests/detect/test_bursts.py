@@ -23,6 +23,7 @@ class Rig:
         self.exporters = tuple(exporters)
         self.busy = [(Node(FIRST + host, 0), IN) for host in busy]
         self.now = START
+        self.pieces = 1
 
     def run(self, ticks, traffic):
         """`traffic(step of the tick)` gives the columns of that step's cells, or None."""
@@ -34,7 +35,8 @@ class Rig:
                     for name, values in {"leaf": FIRST, "packets": 1, **columns}.items():
                         cells[name] = values
                     cells["step"] = 10 * self.now + step
-                    self.scheduler.observe(cells, self.exporters)
+                    tables = np.array_split(cells, self.pieces)
+                    self.scheduler.observe(tables, self.exporters, 10 * self.now + step)
             self.now += 1
             caught += self.scheduler.close_tick(self.now, lambda: self.busy)
         return caught
@@ -112,9 +114,10 @@ def test_minute_long_records_give_their_true_rate():
 
 def test_records_that_come_once_a_second_say_nothing_of_a_tenth():
     rig = Rig()
-    rig.run(30, lambda step: step == 0 and {"bytes": 1000})
+    rig.run(30, lambda step: step == 5 and {"bytes": 1000})
     source = rig.source("edge")
     assert (source.resolution_seconds, source.largest_bits_per_second) == (1, 8000)
+    assert source.watches == 29
 
 
 def test_an_alarm_confirms_only_its_own_burst():
@@ -195,3 +198,15 @@ def test_a_record_longer_than_any_watch_gives_its_rate():
     rig = Rig()
     rig.run(400, lambda step: {"bytes": 9000 * (rig.now == START + 1 and not step), "seconds": 900})
     assert rig.source("edge").largest_bits_per_second == pytest.approx(80)
+
+
+def test_batching_changes_nothing():
+    def view(pieces):
+        rig, rng, ids = Rig(["a", "b", "c"], busy=range(6)), np.random.default_rng(1), np.arange(6)
+        rig.pieces = pieces
+        columns = {"exporter": ids % 3, "interface": ids, "leaf": FIRST + ids}
+        rig.run(300, lambda step: columns | {"bytes": rng.pareto(1.2, 6)})
+        return rig.scheduler.view()
+
+    assert view(1).bursts
+    assert view(1) == view(4)

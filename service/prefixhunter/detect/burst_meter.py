@@ -1,11 +1,12 @@
 """Peak rates of the few sources that are being watched closely."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixhunter.flows.batch import Table, take
+from prefixhunter.flows.batch import Table, stack, take
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import STEPS_PER_TICK
 from prefixhunter.kernel import borrowing, inlined
@@ -32,7 +33,7 @@ WATCH = np.dtype(
         ("link", "i8"),
         ("first", "u8"),
         ("span", "u8"),  # the last leaf less the first
-        ("began", "i8"),  # the first step with any traffic anywhere
+        ("began", "i8"),  # the start of the first tick with any traffic anywhere
         ("bytes", "f8"),
         ("byte_steps", "f8"),  # bytes times the steps that they are spread over
         ("highest", "f8"),  # of the levels
@@ -70,7 +71,7 @@ class BurstMeter:
         self._endings = np.zeros((SLOTS, LONGEST_WATCH_STEPS + 1))
         self._sums = np.zeros(LONGEST_WATCH_STEPS + 1 << MATCH_BITS)
         self._used = np.zeros(len(self._sums), np.uint32)
-        self._steepest: list[tuple[Table, tuple[str, ...], int] | None] = [None] * SLOTS
+        self._steepest: list[tuple[Sequence[Table], tuple[str, ...], int] | None] = [None] * SLOTS
         self._links = np.zeros(LINK_SLOTS, np.int64)
         self._heard = np.zeros(MAX_EXPORTERS, np.int64)
         self._cadence = np.zeros(MAX_EXPORTERS)
@@ -92,20 +93,23 @@ class BurstMeter:
     def has_begun(self, slot: int) -> bool:
         return bool(self._watches.item(slot)[3] != NOT_YET)
 
-    def observe(self, cells: Table, exporters: tuple[str, ...], step: int) -> None:
+    def observe(self, tables: Sequence[Table], exporters: tuple[str, ...], step: int) -> None:
         if exporters != self._exporters:
             for name in exporters:
                 if name not in self._numbers and self._free:
                     self._numbers[name] = self._free.pop()
             self._exporters = exporters
             self._renumber = np.array([self._numbers.get(name, 0) for name in exporters], np.int64)
-        steeper = _measure(
-            cells, step, self._step_seconds, self._renumber, self._watches, self._endings,
-            self._sums, self._used, self._links, self._heard, self._cadence,
-        )  # fmt: skip
+        count = 0
+        for cells in tables:
+            count = _sum(
+                cells, step, self._step_seconds, self._renumber, self._watches,
+                self._sums, self._used, count, self._links, self._heard, self._cadence,
+            )  # fmt: skip
+        steeper = _spread(self._watches, self._endings, step, self._sums, self._used, count)
         while steeper:
             slot = steeper.bit_length() - 1
-            self._steepest[slot] = cells, exporters, step
+            self._steepest[slot] = tables, exporters, step
             steeper ^= 1 << slot
 
     def peak(self, slot: int, step: int, patience_steps: float) -> Peak | None:
@@ -127,7 +131,8 @@ class BurstMeter:
         """The fastest matching cells of the step that added the most, and that step."""
         steepest = self._steepest[slot]
         assert steepest is not None
-        cells, exporters, step = steepest
+        tables, exporters, step = steepest
+        cells = stack(tables)
         link, first, span, *_ = self._watches.item(slot)
         mask = 1 | (EXPORTER_BITS, EXPORTER_BITS | INTERFACE_BITS, 0)[slot // 2]
         numbers = np.array([self._numbers.get(name, 0) for name in exporters], np.int64)
@@ -152,29 +157,30 @@ class BurstMeter:
                 self._heard[number] = self._cadence[number] = 0
                 self._free.append(self._numbers.pop(name))
                 self._exporters = ()
-        return list(found)
+        # By name, for the numbers depend on how records were batched.
+        return sorted(found, key=lambda s: (s.exporter, s.interface or 0, s.direction))
 
 
 @borrowing
-def _measure(
+def _sum(
     cells: Table,
     step: int,
     step_seconds: float,
     renumber: NDArray[np.int64],
     watches: Table,
-    endings: NDArray[np.float64],
     sums: NDArray[np.float64],
     used: NDArray[np.uint32],
+    count: int,
     links: NDArray[np.int64],
     heard: NDArray[np.int64],
     cadence: NDArray[np.float64],
 ) -> int:
-    """Add one step's cells to the watches. Returns a bit for each whose steepest step this is.
+    """Sum bytes by duration and match. Returns the new `count` of the keys listed in `used`.
 
-    Which watches a cell matches cannot be predicted, so the loop over cells does not branch on
-    it: it only sums bytes by duration and match. Indexes are unsigned to spare a test for < 0.
+    Which watches a cell matches cannot be predicted, so the loop does not branch on it.
+    Indexes are unsigned to spare a test for < 0.
     """
-    count, steps_per_second = 0, 1 / step_seconds
+    steps_per_second = 1 / step_seconds
     exporters, interfaces, prefixes = watches[:2], watches[2:4], watches[4:]
     for i in range(len(cells)):
         cell = cells[np.uint64(i)]
@@ -203,16 +209,29 @@ def _measure(
             used[count] = key
             count += 1
         sums[key] += size
+    return count
+
+
+@borrowing
+def _spread(
+    watches: Table,
+    endings: NDArray[np.float64],
+    step: int,
+    sums: NDArray[np.float64],
+    used: NDArray[np.uint32],
+    count: int,
+) -> int:
+    """Empty one step's sums into the watches. Returns a bit for each whose steepest step it is."""
     steeper = 0
     for slot in range(SLOTS):
-        steeper |= _spread(watches[slot], slot, endings[slot], step, sums, used[:count]) << slot
+        steeper |= _add(watches[slot], slot, endings[slot], step, sums, used[:count]) << slot
     for key in used[:count]:
         sums[key] = 0
     return steeper
 
 
 @inlined
-def _spread(
+def _add(
     watch: Any,
     slot: int,
     endings: NDArray[np.float64],
@@ -222,7 +241,7 @@ def _spread(
 ) -> bool:
     """Move a watch on to `step` and add the sums that match it. True if no step added more."""
     if watch.began == NOT_YET:
-        watch.began = step
+        watch.began = step - step % STEPS_PER_TICK
     offset = step - watch.began
     if not 0 <= offset < LONGEST_WATCH_STEPS:
         return False

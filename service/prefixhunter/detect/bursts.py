@@ -79,12 +79,10 @@ class BurstScheduler:
         self._heard = self._measuring = False
         self._view: BurstsView | None = None
 
-    def observe(self, cells: Table, exporters: tuple[str, ...]) -> None:
-        """Take the cells of one step. They may be kept for a while, and must not be changed."""
-        if len(cells):
-            # Late cells count in the open step, whatever their own says.
-            self._step = max(self._step, int(cells["step"].max()))
-            self._meter.observe(cells, exporters, self._step)
+    def observe(self, tables: Sequence[Table], exporters: tuple[str, ...], step: int) -> None:
+        """Take all the cells of a step. They may be kept for a while, and must not be changed."""
+        if any(map(len, tables)):
+            self._meter.observe(tables, exporters, step)
             self._heard = self._measuring = True
 
     def close_tick(self, now: float, busy: Callable[[], Sequence[tuple[Node, int]]]) -> list[Burst]:
