@@ -123,7 +123,7 @@ def real(args):
     header("Largest values caught", *series)
     for name, bandit in BANDITS.items():
         caught = partial(problems.largest_caught, bandit)
-        runs = seeds(60 if name in ("TailHunter", "UCB1") else 5, args)  # these two are close
+        runs = seeds(100 if name in ("TailHunter", "UCB1") else 5, args)  # these two are close
         shares = np.array([[caught(s, seed) for seed in runs] for s in series.values()])
         row(name, *(f"{s.mean():.1%} ± {100 * s.std() / len(s) ** 0.5:.1f}" for s in shares))
 

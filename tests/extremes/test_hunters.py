@@ -43,8 +43,11 @@ def test_units_change_no_decision_of_tail_hunter(unit):
 @pytest.mark.skipif(not CESNET.exists(), reason="needs CESNET-TimeSeries24 in ../shared")
 def test_tail_hunter_catches_the_largest_values_of_real_addresses():
     series = bandits.read_cesnet(CESNET, "n_bytes")
-    caught = bandits.largest_caught(TailHunter, series, 1)
-    assert caught >= max(0.85, bandits.largest_caught(bandit_rivals.Ucb1, series, 1))
+    ours, rival = (
+        np.mean([bandits.largest_caught(policy, series, seed) for seed in range(8)])
+        for policy in (TailHunter, bandit_rivals.Ucb1)
+    )
+    assert ours >= max(0.9, rival)
 
 
 def test_tail_hunter_follows_a_heavy_tail_that_moves():

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from prefixhunter.extremes.hunter import Hunter, Source
 from prefixhunter.extremes.tails import Tail, Values
 
-# These were chosen on other seeds of the experiments in benchmarks/papers, and on the first three
-# weeks of its real series.
+# These were chosen on other seeds of the experiments in benchmarks/papers.
 OPTIMISM = 2.0
 """Over the fourth root of the number of sources: many cannot each be doubted as long as a few."""
 PRIOR_COUNT = 5
@@ -34,6 +33,7 @@ class TailHunter(Hunter[Source]):
     H is the horizon. When k sources are measured at once it is horizon / k^2, since a source can
     have one pull in k, and k watches are after k large values. Looking further out, the hunter
     would leave big, bounded sources for small ones whose tails could overtake them only in theory.
+    The optimism so lost comes back as ln(horizon / H) / sqrt(T), for sources hardly yet seen.
 
     >>> import numpy as np
     >>> rng = np.random.default_rng(1)
@@ -71,4 +71,4 @@ class TailHunter(Hunter[Source]):
         reach = max(self.horizon / self._at_once**2, min(self.horizon, MIN_REACH))
         peak = tail.log_peak(reach, heaviness / (tail.count + PRIOR_COUNT) + doubt)
         # One low sample among the first few sets a threshold that would bury a large source.
-        return max(peak, math.log(largest))
+        return max(peak, math.log(largest)) + math.log(self.horizon / reach) / len(values) ** 0.5
