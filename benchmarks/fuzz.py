@@ -9,6 +9,7 @@ kernels with bounds checked, twice, with different bytes around each datagram.
 
 import argparse
 import faulthandler
+import gc
 import io
 import os
 import random
@@ -73,6 +74,7 @@ def check(target, case, padding=b""):
     from prefixhunter.flows.wire.settings import WireSettings
     from tests.flows.wire import crafted as c
 
+    gc.collect()  # a decoder is a cycle, and its tables are too few objects to prompt a collection
     settings, batches = WireSettings(max_exporters=3, max_templates=8), []
     if target == "capture":
         with suppress(UnreadableInput):
@@ -109,6 +111,7 @@ def guide(target, corpus, seconds):
     options = f"-max_total_time={seconds} -timeout={HANG_SECONDS} -max_len=2048 -seed=1".split()
     artifacts = f"-artifact_prefix={corpus.parent}/{target}-"
     atheris.Setup([sys.argv[0], str(corpus), artifacts, *options], lambda case: check(target, case))
+    gc.freeze()
     atheris.Fuzz()
 
 
@@ -122,6 +125,9 @@ def confirm(target, corpus, seconds):
         (corpus.parent / f"{target}-latest").write_bytes(case)
         faulthandler.dump_traceback_later(HANG_SECONDS if count else 600, exit=True)
         assert check(target, bytes(case), bytes(7)) == check(target, bytes(case), b"\xff" * 7)
+        if not count:
+            gc.collect()
+            gc.freeze()
         count += 1
         deadline = min(deadline, time.monotonic() + seconds)
     print(f"Done {count} compiled runs")

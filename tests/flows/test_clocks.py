@@ -102,6 +102,16 @@ def test_a_steady_lag_is_learnt_as_an_offset(offset):
     assert (clock.health()[0].offset_seconds, clock.health()[0].late_records) == (offset, 5)
 
 
+def test_long_flows_and_late_records_bring_advice():
+    clock = WallClock()
+    clock.align(records([T], duration=60), T)
+    assert clock.health()[0].advice == ()
+    clock.align(records([T, T - 3600, T], duration=1800), T)
+    long, late = clock.health()[0].advice
+    assert "up to 1800 s" in long
+    assert late.startswith("25% of its records were not counted")
+
+
 def test_a_backlog_teaches_nothing():
     clock = WallClock()
     live(clock, 20)

@@ -51,6 +51,12 @@ def test_a_useless_file_is_an_error(tmp_path, content, cause):
         list(read_batches([path], SMALL_LIMITS))
 
 
+def test_a_file_in_which_every_row_is_passed_over_says_so(tmp_path, caplog):
+    (path := tmp_path / "flows").write_text('{"net_dst": "198.18.0.0", "packets": 5}')
+    assert not any(len(part.batch) for part in read_batches([path], SMALL_LIMITS))
+    assert "holds no flow with an IP address and a counter" in caplog.text
+
+
 def test_a_pipe_gives_each_record_before_the_next_is_written(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     taken = threading.Semaphore(0)

@@ -5,6 +5,7 @@ along with `end`. They rewrite the batch that they are given, and belong to one 
 """
 
 import math
+from collections.abc import Iterator
 from datetime import datetime
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import FlowBatch, Table
 from prefixhunter.flows.slots import Slots
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined
 from prefixhunter.model import Frozen, moment
 
 JUMP_SECONDS = 5.0
@@ -40,6 +41,9 @@ DELIVERY_SECONDS = 15.0
 MEMORY_SECONDS = 3600.0
 BULK_RECORDS = 16
 """Fewer unusually old records than this are stragglers, not a backlog."""
+LONG_FLOW_SECONDS = 150.0
+"""Advice starts well above the one-minute timeout that most routers can be set to."""
+NOTABLE_LATE_SHARE = 0.01
 
 SENDER = np.dtype(
     [
@@ -73,7 +77,7 @@ def _next_timed(rows: Table, after: int, limit: int) -> int:
     return min(at, limit)
 
 
-@kernel
+@borrowing
 def _follow(
     rows: Table, state: NDArray[np.float64], keep: NDArray[np.bool_], final: bool
 ) -> tuple[int, int]:
@@ -204,12 +208,16 @@ def _choose_stretch(sender: Table, now: float) -> None:
         sender["stretch_until"] = max(sender["stretch_until"], now + stretch / 4)
 
 
-@kernel
+@borrowing
 def _arrive(
-    rows: Table, slots: NDArray[np.int32], senders: Table, keep: NDArray[np.bool_], now: float
+    rows: Table,
+    slots: NDArray[np.int32],
+    senders: Table,
+    present: NDArray[np.int32],
+    keep: NDArray[np.bool_],
+    now: float,
 ) -> int:
-    """Book every record at `now`. Returns how many were late."""
-    present = np.empty(len(slots), np.int32)
+    """Book every record at `now`. Returns how many were late. `present` is scratch space."""
     heard = late = 0
     for row in rows:
         slot = slots[row["exporter"]]
@@ -284,6 +292,20 @@ class SenderClock(Frozen):
     mean_duration_seconds: float
     longest_duration_seconds: float
     """Recently. About the exporter's active timeout."""
+    advice: tuple[str, ...] = ()
+
+
+def _advise(sender: dict[str, float]) -> Iterator[str]:
+    if (longest := sender["longest_duration"]) > LONG_FLOW_SECONDS:
+        yield (
+            f"Its records last up to {longest:.0f} s, so a flood may be reported that late. "
+            "If it has an active timeout, set that to 60 s or less."
+        )
+    if sender["late"] > NOTABLE_LATE_SHARE * sender["records"]:
+        yield (
+            f"{sender['late'] / sender['records']:.0%} of its records were not counted, because "
+            "their times were far from our clock. Check its clock and input.time_zone."
+        )
 
 
 class WallClock:
@@ -298,7 +320,9 @@ class WallClock:
         """The records that count, booked at `now`, and the number that came too late."""
         keep = np.ones(len(batch), np.bool_)
         slots = self._senders.of(batch.exporters)
-        late = _arrive(batch.rows, slots, self._senders.table, keep, float(now))
+        late = _arrive(
+            batch.rows, slots, self._senders.table, np.empty_like(slots), keep, float(now)
+        )
         return (batch.select(keep) if late else batch), late
 
     def health(self) -> list[SenderClock]:
@@ -313,6 +337,7 @@ class WallClock:
                 lateness_seconds=round(sender["lateness"], 3),
                 mean_duration_seconds=round(sender["mean_duration"], 3),
                 longest_duration_seconds=round(sender["longest_duration"], 3),
+                advice=tuple(_advise(sender)),
             )
             for name, sender in self._senders.heard()
         ]

@@ -11,7 +11,7 @@ from prefixhunter.flows.overlaps import Overlaps
 from prefixhunter.flows.slots import MAX_NAMES, Slots
 from prefixhunter.flows.wire.health import IntakeHealth, Overlap
 from prefixhunter.flows.wire.settings import WireSettings, setting_name
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 
 RATE_SECONDS = 10.0
 """The time constant of the published rate."""
@@ -23,7 +23,7 @@ INTAKE = np.dtype(
 )
 
 
-@kernel
+@borrowing
 def _correct(
     rows: Table,
     slots: NDArray[np.int32],

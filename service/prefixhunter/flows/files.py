@@ -1,5 +1,6 @@
 """Streams the records of files and pipes, in whatever format they are."""
 
+import logging
 import os
 import shutil
 import sys
@@ -16,6 +17,8 @@ from prefixhunter.flows.text.reader import read_text
 from prefixhunter.flows.text.settings import InputSettings
 from prefixhunter.flows.wire.pcap import is_pcap, read_pcap
 from prefixhunter.flows.wire.settings import WireSettings
+
+log = logging.getLogger(__name__)
 
 PIECE_BYTES = 1 << 20
 
@@ -70,6 +73,8 @@ def read_batches(
                     yield Parsed(part.batch, part.rejected, [f"{name}: {e}" for e in part.errors])
             if rejected and not accepted:
                 raise UnreadableInput(f"no record could be used: {cause}")
+            if not accepted:
+                log.warning("%s holds no flow with an IP address and a counter", name)
         except UnreadableInput as error:
             raise type(error)(f"{name}: {error}") from None
 

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import kernel
+from prefixhunter.flows.batch import Table, take
+from prefixhunter.kernel import borrowing
 
 CELLS = 1 << 15
 WINDOW_SECONDS = 120.0
@@ -26,7 +26,7 @@ Finding = tuple[int, int, float, list[int]]
 """An exporter's slot, the other's, the share of its connections, and their interfaces."""
 
 
-@kernel
+@borrowing
 def _sight(rows: Table, slots: NDArray[np.int32], cells: Table, bar: np.uint64) -> None:
     """Each cell keeps the connection with the lowest hash, and its first two exporters."""
     odd = np.uint64(0x9E3779B97F4A7C15)
@@ -56,16 +56,18 @@ class Overlaps:
             self._cells, self._since, self._rows = np.zeros(CELLS, SIGHTING), now, 0
         if now - self._since <= WINDOW_SECONDS:
             self._rows += len(rows)
-            # Keys above this bar would be displaced anyway, and are not worth a cache miss.
-            bar = np.uint64((2**64 - 1) // (1 + self._rows // (16 * CELLS)))
-            _sight(rows, slots, self._cells, bar)
+            _sight(rows, slots, self._cells, self._bar())
+
+    def _bar(self) -> np.uint64:
+        """Only keys up to this are sampled: more would not fit, and each costs a cache miss."""
+        return np.uint64((2**64 - 1) // (1 + self._rows // CELLS))
 
     def found(self, now: float) -> list[Finding]:
         """For each pair, the exporter for which a filter would do most good. Any thread may ask."""
         judged, found = self._found
         age = now - self._since
         if judged < self._since + WINDOW_SECONDS and now - judged >= min(age / 2, 30):
-            fresh = self._judge(self._cells.copy())
+            fresh = self._judge(take(self._cells, self._cells["key"] <= self._bar()))
             found = fresh if fresh or age > WINDOW_SECONDS else found
             self._found = now, found
         return found if age < 2 * (WINDOW_SECONDS + REST_SECONDS) else []

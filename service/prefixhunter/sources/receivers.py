@@ -15,7 +15,7 @@ import numpy as np
 from prefixhunter.flows.batch import V4_MAPPED, Table
 from prefixhunter.flows.wire.arrivals import ARRIVAL, Arrivals
 from prefixhunter.flows.wire.octets import Octets, read
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 
 BATCH = 1024
 """The most datagrams in one read; also the kernel's limit for recvmmsg."""
@@ -55,7 +55,7 @@ def receive_one_by_one(sock: socket.socket) -> Arrivals:
     return Arrivals.pack(datagrams)
 
 
-@kernel
+@borrowing
 def _describe(data: Octets, names: Octets, messages: Table, arrivals: Table, now: float) -> None:
     """Say where each datagram is. A long one's start is copied in front of the rest of it."""
     for n in range(len(arrivals)):

@@ -12,7 +12,8 @@ from contextlib import ExitStack, suppress
 
 from prefixhunter.addresses import join_address
 from prefixhunter.flows.batch import FlowBatch
-from prefixhunter.flows.wire.decoder import Decoder, warm_up
+from prefixhunter.flows.wire import decoder as decoding
+from prefixhunter.flows.wire.decoder import Decoder
 from prefixhunter.flows.wire.health import SocketHealth
 from prefixhunter.runner import Overloaded
 from prefixhunter.sources.receivers import BATCH, make_receiver
@@ -28,6 +29,14 @@ MAX_DRAIN_BATCHES = 256
 LOG_SECONDS = 60.0
 
 SO_RCVBUFFORCE, SO_MEMINFO = 33, 55  # Linux's; the socket module does not name them
+
+
+def warm_up() -> None:
+    """Compile or load the kernels, so that the first datagrams do not wait for them."""
+    decoding.warm_up()
+    with socket.socket(type=socket.SOCK_DGRAM) as unbound:
+        unbound.setblocking(False)
+        make_receiver()(unbound)
 
 
 class _Port:

@@ -73,6 +73,7 @@ def test_times_without_a_zone_follow_its_changes_of_offset(zone):
         *("2023-11-14T22:14:00Z", "2023/11/14 22:14:00", "2023-11-14 22:14", "14.11.2023 22:14:00"),
         *("11/14/2023 10:14:00 PM", "14/11/2023 22:14", "14 Nov 2023 22:14:00 UTC"),
         *("Nov 14, 2023 10:14 pm", "2023-11-15T00:14:00+02", "2023-11-14t22:14:00z"),
+        "1.700000040E+09",
     ],
 )
 def test_spellings_of_one_time(cell):
@@ -88,6 +89,7 @@ def test_spellings_of_one_time(cell):
         ("proto", "UDP", 17), ("proto", "IPv6-ICMP", 58), ("proto", "gre", 47), ("proto", "006", 6),
         ("tcp_flags", "...AP..F", 25), ("tcp_flags", ["SYN", "ACK"], 18), ("tcp_flags", "0x12", 18),
         ("fragment", True, True), ("fragment", "no", False), ("fragment", 1, True),
+        ("exporter", "edge\xa0one", "edge one"),
         ("sampling_rate", 0, 1), ("sampling_rate", None, 1), ("exporter", 'Zürich "1"', 'Zürich "1"'),
     ],
 )  # fmt: skip

@@ -117,6 +117,7 @@ AS_SAVED = {
     "spaces in names": with_header(lambda header: header.replace("_", " ").title()),
     "titles": f"sep=,\nFlows, packets and bytes\n,,,\n\n{CSV}",
     "blank rows": CSV.replace("\n", "\n\n,,,,,,,,,\n"),
+    "comments": CSV.replace("\n", "\n# a, b!\n#Note\n#NOTE: c\n"),
     "trailing commas": CSV.replace("\n", ",,\n"),
     "header again": CSV + CSV.splitlines()[0],
     "indented JSON": "\ufeff" + json.dumps(FLOWS, indent=2).replace("\n", "\r\n"),
@@ -153,13 +154,21 @@ def test_the_size_of_the_pieces_changes_nothing(text, spoil, size):
         (gzip.compress(CSV.encode())[:-20], "damaged or cut short"),
         (written(FLOWS, "parquet")[:-20], "damaged or cut short"),
         (written(FLOWS, "ipc_stream")[:-200], "damaged or cut short"),
+        ("dst_addr,bytes,end\n10.0.0.1,5,46095.43", "46095.43000, looks like a spreadsheet's day"),
+        ("bytes,dst_addr\n#DIV/0!,10.0.0.1", 'line 2: bytes "#DIV/0!" is not'),
         ("[1, 2]", "record 1: the record is malformed"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_nothing_usable_names_the_cause(body, cause):
     with pytest.raises(UnreadableInput, match=cause):
         parse(body)
+
+
+def test_a_title_above_json_is_rejected_alone():
+    parsed = parse("// exported today\n" + json.dumps(FLOWS, indent=1))
+    assert dicts(parsed.batch, *NAMES) == FLOWS
+    assert parsed.errors == ["line 1: the record is malformed or cut short"]
 
 
 def test_an_empty_batch_is_no_error():

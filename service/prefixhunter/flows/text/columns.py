@@ -54,7 +54,7 @@ COLUMNS = (  # in the order that sheet.py unpacks
     Column("tcp_flags", COUNT, 0xFFFF, "TCP flags, as a number or as letters", words.flags),
     _count("sampling_rate", 32),
     _count("flows", 32),
-    Column("exporter", WORD, 0xFFFF, f"a name of up to {words.MAX_EXPORTER_LENGTH} characters"),
+    Column("exporter", WORD, 0xFFFF, f"up to {words.MAX_EXPORTER_LENGTH} printable characters"),
     _count("in_if", 32),
     _count("out_if", 32),
     Column("fragment", COUNT, 0xFFFF, "true or false", words.truth),

@@ -15,7 +15,7 @@ from prefixhunter.flows.batch import UnreadableInput
 from prefixhunter.flows.text.cells import Array
 from prefixhunter.flows.text.formats import AWS_VPC_FIELDS
 from prefixhunter.flows.text.vocabulary import Vocabulary
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing, inlined
 
 MAX_TITLE_LINES = 50
 MAX_HEADER_BYTES = 1 << 14
@@ -23,7 +23,8 @@ _MAX_QUOTED_LINES = 4096  # in bytes: past it, a line break in quotes means an u
 _DELIMITERS = ",;\t| "
 _LINE = re.compile(rb"([^\r\n]{0,%d})(\r\n?|\n|\Z)" % MAX_HEADER_BYTES)
 _AWS_VPC_ROW = re.compile(rb"2 \w+ eni-\w+( \S+){11}")
-_QUOTE, _HASH, _NEWLINE, _RETURN = b'"#\n\r'
+_JSON = re.compile(rb'\s*(\[\s*$|\[?\s*\{\s*("|$))')
+_QUOTE, _HASH, _NEWLINE, _RETURN, _BANG, _QUESTION, _SLASH = b'"#\n\r!?/'
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def find_header(text: bytes, final: bool, words: Vocabulary) -> tuple[Header | N
     for _ in range(MAX_TITLE_LINES):
         if not (line := _LINE.match(text, position)):
             break
-        if line[1].startswith(b'{"'):
+        if _JSON.match(line[1]) and (line[2] or final or b'"' in line[1]):
             return None, 0
         if not line[2] and not final:
             return None
@@ -85,7 +86,19 @@ def _read_header(line: bytes, words: Vocabulary) -> tuple[Header | str, tuple[in
     return Header(line, ord(delimiter), np.array(words.slots(names), np.int32), format_), likeness
 
 
-@kernel
+@inlined
+def _is_error_cell(data: Array, i: int) -> bool:
+    """Whether a `#` starts a spreadsheet's #N/A, #REF! or #DIV/0!, which is not a comment."""
+    for k in range(i + 1, min(i + 8, len(data))):
+        c = data[at(k)]
+        if c == _BANG or c == _QUESTION or (c == _SLASH and k == i + 2):
+            return k > i + 1
+        if not 47 <= c <= 90:  # the slash, digits and capitals
+            break
+    return False
+
+
+@borrowing
 def scan_lines(
     data: Array,
     i: int,
@@ -105,7 +118,7 @@ def scan_lines(
     size, count = len(data), 0
     while count < rows.shape[1] and i < size:
         begin, column, fault, filled = i, 0, 0, False
-        comment = data[at(i)] == _HASH and (i + 1 == size or data[at(i + 1)] != 78)  # not #N/A
+        comment = data[at(i)] == _HASH and not _is_error_cell(data, i)
         while not comment:
             while i < size and data[at(i)] == 32:
                 i += 1

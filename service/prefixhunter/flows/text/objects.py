@@ -2,11 +2,10 @@
 
 # ruff: noqa: SIM109 (Numba compiles `in` to a loop over a tuple)
 
-import numpy as np
 from numpy import uint64 as at
 
 from prefixhunter.flows.text.cells import Array
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined
 
 MAX_DEPTH = 32
 _ROOT = 1  # the first state of the vocabulary's machine
@@ -28,7 +27,7 @@ def _string_end(data: Array, i: int) -> int:
     return i
 
 
-@kernel
+@borrowing
 def scan_objects(
     data: Array,
     i: int,
@@ -40,6 +39,7 @@ def scan_objects(
     spans: Array,
     seen: Array,
     rows: Array,
+    parents: Array,
     malformed: int,
     too_deep: int,
 ) -> tuple[int, int]:
@@ -47,10 +47,9 @@ def scan_objects(
 
     Stops when `rows` is full or, unless `final`, before a record that is not yet whole. Returns
     the number of records and where to go on. Nothing is remembered between records, so a broken
-    one costs no other.
+    one costs no other. `parents` is scratch space for MAX_DEPTH + 1 states.
     """
     size, count = len(data), 0
-    parents = np.empty(MAX_DEPTH + 1, np.uint16)
     while count < rows.shape[1]:
         opened = 0
         while i < size and opened <= MAX_DEPTH:
@@ -59,7 +58,7 @@ def scan_objects(
                 c <= 32 or (c == _COMMA or c == _OPEN_ARRAY or c == _CLOSE_ARRAY or c == _CLOSE)
             ):
                 break
-            opened += (c == _OPEN_ARRAY) - (c == _CLOSE_ARRAY and opened > 0)
+            opened += 1 if c == _OPEN_ARRAY else -1 if c == _CLOSE_ARRAY and opened else 0
             i += 1
         if i == size and opened <= MAX_DEPTH:
             break
@@ -127,7 +126,10 @@ def scan_objects(
                     if i == size or (c == _OPEN and data[at(i - 1)] == _NEWLINE):
                         outcome = _BROKEN
                         break
-                    level += (c == _OPEN or c == _OPEN_ARRAY) - (c == _CLOSE or c == _CLOSE_ARRAY)
+                    if c == _OPEN or c == _OPEN_ARRAY:
+                        level += 1
+                    elif c == _CLOSE or c == _CLOSE_ARRAY:
+                        level -= 1
                     outcome = _DEEP if level > MAX_DEPTH else _READING
                     i += 1
                 stop = i

@@ -34,7 +34,8 @@ def parse_body(data: bytes, settings: InputSettings) -> Parsed:
     parsed = join(parts)
     if parsed.rejected and not len(parsed.batch):
         others = f" (and {parsed.rejected - 1} more)" if parsed.rejected > 1 else ""
-        raise (InputTooLarge if too_deep else UnreadableInput)(parsed.errors[0] + others)
+        refusal = InputTooLarge if too_deep else UnreadableInput
+        raise refusal(parsed.errors[0] + others, parsed.rejected)
     return parsed
 
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 import numpy as np
 import orjson
 
-from prefixhunter.flows.batch import FlowBatch, InputTooLarge, Parsed
+from prefixhunter.flows.batch import FlowBatch, InputTooLarge, Parsed, UnreadableInput
 from prefixhunter.flows.text import sheet
 from prefixhunter.flows.text.cells import Array, Cells
 from prefixhunter.flows.text.delimited import Header, find_header, scan_lines
-from prefixhunter.flows.text.objects import scan_objects
+from prefixhunter.flows.text.objects import MAX_DEPTH, scan_objects
 from prefixhunter.flows.text.settings import InputSettings
 from prefixhunter.flows.text.vocabulary import vocabulary_for
 
@@ -24,6 +24,7 @@ _FIRST = re.compile(rb"\s*(\S)")
 _NOT_A_ROW = re.compile(  # what nfdump adds to its output
     rb"(Summary|No matching flows|flows,bytes,packets,avg_bps.*|\d+(,\d+){5})\s*$", re.M
 )
+_DAY_NUMBERS = (36_526, 73_051)  # the years 2000 to 2099, as spreadsheets count days
 _MAX_EXCUSED = 64  # rows of a chunk that are looked at for being such a line, or a header
 
 
@@ -33,8 +34,9 @@ class TextReader:
     def __init__(self, settings: InputSettings, unwrap: bool = True) -> None:
         self._settings, self._unwrap = settings, unwrap
         self._words = vocabulary_for(settings)
+        self._parents = np.empty(MAX_DEPTH + 1, np.uint16)
         self._rest = b""
-        self._started = self._is_array = self._after_return = False
+        self._started = self._is_array = self._after_return = self._dated = False
         self._header: Header | None = None
         self._lines, self._counted = 1, 0  # the line that holds an offset of the text
         self.rows = 0
@@ -83,7 +85,7 @@ class TextReader:
         else:
             count, stop = scan_objects(
                 data, start, final, words.moves, words.slot_of_state, words.marks, words.wrappers,
-                spans, seen, rows, sheet.MALFORMED, sheet.TOO_DEEP,
+                spans, seen, rows, self._parents, sheet.MALFORMED, sheet.TOO_DEEP,
             )  # fmt: skip
         decimal_comma = header is not None and header.delimiter == ord(";")
         return Cells(text, spans, seen, decimal_comma), rows[:, :count], stop
@@ -94,6 +96,9 @@ class TextReader:
         table = sheet.Sheet(rows[0], faults, self._words, self._settings.time_zone)
         table.read(cells, self._words.steps)
         batch = table.records()
+        if self._header and not self._dated and len(batch):
+            self._dated = True
+            _refuse_day_numbers(batch)
         if not np.count_nonzero(faults):
             return Parsed(batch)
 
@@ -140,6 +145,16 @@ class TextReader:
             self._lines -= self._after_return and text.startswith(b"\n", start)
             self._after_return = text.startswith(b"\r", offset - 1)
         return self._lines
+
+
+def _refuse_day_numbers(first: FlowBatch) -> None:
+    """As epoch seconds, a spreadsheet's dates would put days of traffic into a few seconds."""
+    for time in first.rows[0][["start", "end"]].item():
+        if _DAY_NUMBERS[0] <= time < _DAY_NUMBERS[1]:
+            raise UnreadableInput(
+                f"the first time, {time:.5f}, looks like a spreadsheet's day number: format "
+                "the column as YYYY-MM-DD HH:MM:SS, or use epoch seconds"
+            )
 
 
 def read_text(pieces: Iterable[bytes], settings: InputSettings) -> Iterator[Parsed]:

@@ -10,7 +10,7 @@ from prefixhunter.flows.plausible import implausible
 from prefixhunter.flows.text.cells import COUNT, Array, Cells, read_cells, zone_table
 from prefixhunter.flows.text.columns import COLUMNS, meaning
 from prefixhunter.flows.text.vocabulary import Vocabulary
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined
 
 MAX_ERRORS = 10
 
@@ -118,7 +118,7 @@ def _seconds(time: float) -> float:
     return time
 
 
-@kernel
+@borrowing
 def _assemble(
     values: Array,
     addresses: Array,

@@ -34,6 +34,7 @@ _FLAGS = {letter: 1 << bit for bit, letter in enumerate("FSRPAUEC")} | {"W": 128
 _FLAG_NAMES = re.compile(r"(FIN|SYN|RST|PSH|ACK|URG|ECE|CWR)")
 _HISTORY = {"s": "S", "h": "SA", "a": "A", "d": "PA", "f": "FA", "r": "R"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u2019\xa0\u202f])\d{3}(\1\d{3})*")
+_ROUNDED = re.compile(r"\d([.,]\d{0,8})?E\+\d+")  # a spreadsheet has dropped the seconds
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
 _NAMED_DAYS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _MOMENT = re.compile(r"(.+?)[ T]+(\d\d?):(\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(.*)", re.I)
@@ -68,7 +69,7 @@ def time(text: str, decimal_comma: bool, zone: ZoneInfo) -> float:
     if text.startswith("0000-00-00"):  # pmacct's unset time
         return float("nan")
     if not (parts := _MOMENT.fullmatch(text)):
-        if "E+" in text:  # a spreadsheet has rounded it to the nearest few hours
+        if _ROUNDED.fullmatch(text):
             raise ValueError(text)
         return number(text, decimal_comma)
     day, hour, rest, half, offset = parts.groups()
@@ -136,6 +137,7 @@ def exporter(text: str) -> str:
     """An exporter's name, out of JSON's escapes or goflow v1's base64."""
     with suppress(ValueError):
         text = orjson.loads(f'"{text}"')
+    text = " ".join(text.split())
     if text.endswith("=="):
         with suppress(ValueError):
             text = str(ip_address(b64decode(text, validate=True)))

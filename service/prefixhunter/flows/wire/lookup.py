@@ -6,7 +6,7 @@ The decoders' kernels compile `find` in: after editing this file, delete their c
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixhunter.kernel import borrowing
+from prefixhunter.kernel import borrowing, inlined
 
 Cells = NDArray[np.int64]
 Key = tuple[int, int, int]
@@ -16,26 +16,27 @@ UNUSED = -2
 MASK = 2**63 - 1
 
 
-@borrowing
+@inlined
 def mix(state: int, value: int) -> int:
     """One round of a hash. Masking makes it the same compiled and interpreted."""
-    state = ((int(state) ^ int(value)) * 0x5851F42D4C957F2D) & MASK
+    state = ((int(state) * 0x2545F4914F6CDD1D ^ int(value)) * 0x5851F42D4C957F2D) & MASK
     return state ^ state >> 29
 
 
 @borrowing
 def _cell(cells: Cells, a: int, b: int, c: int) -> int:
     last = len(cells) - 1
-    at = mix(mix(mix(0, a), b), c) & last
+    at = mix(mix(a, b), c) & last
     while cells[at, 3] != UNUSED and (cells[at, 0] != a or cells[at, 1] != b or cells[at, 2] != c):
         at = (at + 1) & last
     return at
 
 
-@borrowing
+@inlined
 def find(cells: Cells, a: int, b: int, c: int) -> int:
     """The value under a key, or a negative number."""
-    return int(cells[_cell(cells, a, b, c), 3])
+    # Without the sums, Numba would compile `_cell` again for each constant that a caller passes.
+    return int(cells[_cell(cells, a, b + 0, c + 0), 3])
 
 
 class Lookup:

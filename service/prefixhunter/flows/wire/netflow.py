@@ -80,7 +80,7 @@ def _measure(data: Octets, record: int, end: int, plan: Table) -> int:
     return at if at <= end else -1
 
 
-@borrowing
+@inlined
 def _age(value: int, meaning: int, exported: float, uptime_ms: int) -> float:
     """Seconds before the export. NaN for a time that is absent or unset."""
     if meaning == e.UPTIME:

@@ -13,7 +13,7 @@ from prefixhunter.flows.wire.frames import UDP, locate_payloads
 from prefixhunter.flows.wire.health import DecoderHealth
 from prefixhunter.flows.wire.octets import PADDING, Octets, read
 from prefixhunter.flows.wire.settings import WireSettings
-from prefixhunter.kernel import kernel
+from prefixhunter.kernel import borrowing
 
 MAX_REASSEMBLIES = 1024
 MAX_FRAGMENTS = 128
@@ -81,7 +81,7 @@ def _describe_losses(health: DecoderHealth, errors: list[str]) -> int:
     return lost
 
 
-@kernel
+@borrowing
 def _unwrap(data: Octets, packets: Table, arrivals: Table) -> None:
     for position in range(len(packets)):
         packet, arrival = packets[position], arrivals[position]

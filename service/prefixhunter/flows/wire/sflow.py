@@ -6,7 +6,7 @@ from prefixhunter.flows.wire.octets import Octets, read, read_half
 from prefixhunter.flows.wire.sampling import IN_RECORD, UNKNOWN
 from prefixhunter.flows.wire.settings import MAX_SAMPLING_RATE
 from prefixhunter.flows.wire.streams import SFLOW
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined
 
 FLOW_SAMPLE, EXPANDED_FLOW_SAMPLE = 1, 3
 RAW_HEADER, SAMPLED_IPV4, SAMPLED_IPV6 = 1, 3, 4
@@ -33,7 +33,7 @@ def _fill_decoded(data: Octets, at: int, six: bool, row: Table) -> None:
     row["packets"] = row["flows"] = 1
 
 
-@kernel
+@borrowing
 def decode_sflow(
     data: Octets, arrivals: Table, streams: Table, exporters: Table, rows: Table, trusted: bool
 ) -> int:

@@ -217,10 +217,11 @@ class Streams:
             position, hi, lo, kind = _identify(
                 arrivals.data, arrivals.table, position, *tables, sizes, full
             )
-            if (
-                position < end
-                and self.add((hi, lo, kind), arrivals.table[position]["received"]) < 0
-            ):
+            if position == end:
+                break
+            if (hi, lo, kind) in self.known.entries:  # else this loop would never end
+                raise RuntimeError("the compiled decoders are stale: delete their __pycache__")
+            if self.add((hi, lo, kind), arrivals.table[position]["received"]) < 0:
                 _identify(
                     arrivals.data, arrivals.table[: position + 1], position, *tables, sizes, True
                 )
