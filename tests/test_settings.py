@@ -39,7 +39,9 @@ def test_flags_win_over_variables_and_those_over_the_file(config, monkeypatch):
 
 def test_paths_in_a_file_are_relative_to_it(config, tmp_path):
     (tmp_path / "ours").write_text("192.0.2.0/24\n")
-    settings = load(config('networks = "ours"\nstate = "kept"'))
+    (tmp_path / "whitelist").touch()
+    settings = load(config('networks = "ours"\nstate = "kept"\nignore_local = "whitelist"'))
+    assert settings.ignore_local == ()
     assert settings.networks == (ip_network("192.0.2.0/24"),)
     assert settings.state == tmp_path / "kept"
 
@@ -59,6 +61,7 @@ def test_each_clock_has_its_own_default_state(monkeypatch, tmp_path):
         ("tick = nan", "tick"),
         ('listen = "8080"', "not HOST:PORT"),
         ('ignore_remote = ["10.0.0.256"]', "ignore_remote .*not a prefix"),
+        ('[[ceilings]]\nprefix = "10.0.0.0/24"', "ceilings.0 .*needs bits_per_second"),
         ("tick = ", "not valid TOML"),
         (f'read_token = "{SECRET} "', "a token needs"),
         (f'read_token = "{SECRET}"\nadmin_token = "{SECRET}"', "must differ"),

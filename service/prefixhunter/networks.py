@@ -36,17 +36,19 @@ def read_networks(path: Path) -> list[Network]:
         except ValueError as error:
             advice = "write prefixes and # comments only, saved as UTF-8"
             raise ValueError(f"{path}, line {number}: {error}: {advice}") from None
-    if not found:
-        raise ValueError(f"{path} holds no prefix")
     return found
 
 
-def networks_in(text: str, folder: Path) -> list[Network]:
+def networks_in(text: str, folder: Path, *, may_be_empty: bool = False) -> list[Network]:
     """The prefixes in `text`, or else in the file that it names, relative to `folder`."""
     try:
         return _prefixes(text)
     except ValueError as error:
+        path = folder / Path(text).expanduser()
         try:
-            return read_networks(folder / Path(text).expanduser())
+            found = read_networks(path)
         except OSError as reason:
             raise ValueError(f"{error}, nor a file to read ({reason.strerror})") from None
+    if not (found or may_be_empty):
+        raise ValueError(f"{path} holds no prefix")
+    return found

@@ -188,7 +188,8 @@ def _listed(key: str, value: Any, folder: Path) -> Any:
     """A list may be given as one comma-separated string, and a list of prefixes as a file."""
     if key in PREFIX_LISTS:
         entries = value if isinstance(value, list | tuple) else [value]
-        return [*dict.fromkeys(p for entry in entries for p in networks_in(str(entry), folder))]
+        lists = (networks_in(str(e), folder, may_be_empty=key != "networks") for e in entries)
+        return [*dict.fromkeys(prefix for found in lists for prefix in found)]
     field = Settings.model_fields.get(key)
     if field and get_origin(field.annotation) is tuple and isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]

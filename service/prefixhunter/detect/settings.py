@@ -1,8 +1,8 @@
 """What the operator may tell the detector. Only `networks` is needed."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from prefixhunter.model import Frozen, Network
 
@@ -18,6 +18,12 @@ class Ceiling(Frozen):
     direction: Direction = "in"
     bits_per_second: Rate | None = None
     packets_per_second: Rate | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if not (self.bits_per_second or self.packets_per_second):
+            raise ValueError("a ceiling needs bits_per_second or packets_per_second")
+        return self
 
 
 class DetectionSettings(Frozen):
