@@ -19,8 +19,8 @@ def test_good_rows_are_kept_and_bad_ones_named(serve, until):
     answer = http.post("/v1/flows", json=[GOOD, BAD, GOOD]).json()
     assert (answer["accepted"], answer["rejected"]) == (2, 1)
     assert "198.18.0.300" in answer["errors"][0]
-    refusal = http.post("/v1/flows", json=BAD)
-    assert (refusal.status_code, refusal.json()["rejected"]) == (400, 1)
+    refusal = http.post("/v1/flows", json=[BAD, BAD])
+    assert (refusal.status_code, refusal.json()["rejected"]) == (400, 2)
     assert http.post("/v1/flows", content=b"").status_code == 400
     packed = gzip.compress(b"dst_addr,packets\n198.18.0.1,1\n")
     assert http.post("/v1/flows", content=packed).json()["accepted"] == 1
@@ -31,7 +31,7 @@ def test_good_rows_are_kept_and_bad_ones_named(serve, until):
             assert json.loads(stream.recv())["accepted"] == accepted
     status = http.get("/v1/status").json()
     assert status["records_accepted"] == 5
-    assert status["records_rejected"] >= 2
+    assert status["records_rejected"] == 5
     until(lambda: [e["records"] for e in http.get("/v1/status").json()["exporters"]] == [5])
     assert http.get("/v1/status").json()["exporters"][0]["name"] == "127.0.0.1"
 

@@ -55,9 +55,9 @@ class Refusal(Receipt):
     status: int
 
 
-def _refusal(status: int, *causes: str, rejected: int = 0) -> Answer:
-    receipt = {"accepted": 0, "rejected": rejected, "errors": causes}
-    return status, {**receipt, "detail": causes[0], "status": status}
+def _refusal(status: int, cause: str, rejected: int = 0) -> Answer:
+    receipt = {"accepted": 0, "rejected": rejected, "errors": [cause]}
+    return status, {**receipt, "detail": cause, "status": status}
 
 
 class Intake:
@@ -144,17 +144,18 @@ class Intake:
 
     async def _take(self, body: bytes, scope: Scope) -> Answer:
         try:
-            parsed = await self._parsed(body)
+            try:
+                parsed = await self._parsed(body)
+            except UnreadableInput as error:
+                await self._backend.accept(Parsed(FlowBatch.blank(0), error.rejected))
+                status = 413 if isinstance(error, InputTooLarge) else 400
+                return _refusal(status, str(error), error.rejected)
             if len(parsed.batch):
                 parsed = replace(parsed, batch=self._stamped(parsed.batch, scope))
             await self._backend.accept(parsed)
-        except UnreadableInput as error:
-            return _refusal(413 if isinstance(error, InputTooLarge) else 400, str(error))
         except Overloaded as error:
             return _refusal(429, f"{error}: send this again")
         accepted, rejected = len(parsed.batch), parsed.rejected
-        if rejected and not accepted:
-            return _refusal(400, *parsed.errors or ["no record was usable"], rejected=rejected)
         return 200, {"accepted": accepted, "rejected": rejected, "errors": parsed.errors}
 
     def _stamped(self, batch: FlowBatch, scope: Scope) -> FlowBatch:

@@ -112,6 +112,11 @@ class Parsed:
 class UnreadableInput(ValueError):
     """Nothing in the input could be used. The message says why, and what to do."""
 
+    def __init__(self, message: str, rejected: int = 1) -> None:
+        """An input whose rows could not be told apart counts as one `rejected` row."""
+        super().__init__(message)
+        self.rejected = rejected
+
 
 class InputTooLarge(UnreadableInput):
     """The input is past a stated limit of size or nesting."""
