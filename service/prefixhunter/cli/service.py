@@ -20,13 +20,13 @@ from prefixhunter.api.local import LocalBackend
 from prefixhunter.api.status import DatagramRefusals, Status, exporter_statuses
 from prefixhunter.cli.front import Front
 from prefixhunter.cli.inputs import Inputs
+from prefixhunter.cli.warmup import warm_up
 from prefixhunter.detect.detection import Event
 from prefixhunter.detect.views import EngineView
 from prefixhunter.engine import Engine
 from prefixhunter.flows.batch import FlowBatch
 from prefixhunter.flows.clocks import WallClock
 from prefixhunter.flows.exporters import ExporterStage
-from prefixhunter.flows.text.parse import warm_up
 from prefixhunter.outputs.dispatch import Outputs
 from prefixhunter.outputs.tally import Tally
 from prefixhunter.runner import Runner
@@ -74,11 +74,12 @@ class Service:
             folder = StateFolder(settings.state)
             folder.open()
             started.callback(folder.close)
+            if not self._demo:
+                warm_up("engine", "text", *(["udp"] if settings.udp else []))
             engine = self._engine or self._restored()
             self.store.open()
             started.callback(self.store.close)
             self._wire(engine)
-            warm_up()
             self._outputs.start()
             expectations = [*self.store.expectations.all().values()]
             self.runner.command(lambda own: own.set_expectations(expectations))
@@ -132,11 +133,12 @@ class Service:
         if fixed := [key for key in FIXED if getattr(settings, key) != getattr(self.settings, key)]:
             raise ValueError(f"changing {', '.join(fixed)} needs a restart")
         swap_front = self._front.prepare(settings)
+        swap_outputs = self._outputs.prepare(settings.outputs, settings.networks)
         self.runner.reconfigure(settings.detection).result()
         swap_front()
         self._stage.reconfigure(settings.wire)
         self._inputs.decoder.reconfigure(settings.wire)
-        self._outputs.reconfigure(settings.outputs, settings.networks)
+        swap_outputs()
         self.store.retention = settings.retention
         self.settings = settings
         self._notices.pop("reload", None)

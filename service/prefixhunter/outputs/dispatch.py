@@ -1,7 +1,8 @@
 """All the outputs as one component."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from prefixhunter.model import Network
@@ -47,9 +48,27 @@ class Outputs:
         for worker in (*self._followers, self.mitigator):
             worker.wake()
 
-    def reconfigure(self, settings: OutputSettings, networks: Sequence[Network]) -> None:
+    def prepare(self, settings: OutputSettings, networks: Sequence[Network]) -> Callable[[], None]:
+        """Do all of a reload that can fail. What it returns does the rest."""
+        return partial(self._swap, self._build(settings), settings, networks)
+
+    def stop(self) -> None:
+        """Routes and bans stay in force; the next start releases them when their time is up."""
+        _stop([*self._mitigating, *self._followers])
+
+    def health(self) -> tuple[OutputHealth, ...]:
+        """Of the outputs that are configured, or that still have something to undo."""
+        targets = self.mitigator.guards.targets
+        mitigating = [
+            r for t, r in self.mitigator.reconcilers.items() if t in targets or r.pending()
+        ]
+        workers = (*self._followers, *([self.mitigator] if targets else []), *mitigating)
+        return tuple(worker.health() for worker in workers)
+
+    def _swap(
+        self, built: list[Follower], settings: OutputSettings, networks: Sequence[Network]
+    ) -> None:
         """A receiver whose URL stays keeps its pending notifications."""
-        built = self._build(settings)
         built = [
             next(
                 (f for f in self._followers if (f.name, f.receiver) == (new.name, new.receiver)),
@@ -65,19 +84,6 @@ class Outputs:
         forget_all_but(built, self._store)
         self.wake()
         self.mitigator.reconfigure(settings.mitigation, networks)
-
-    def stop(self) -> None:
-        """Routes and bans stay in force; the next start releases them when their time is up."""
-        _stop([*self._mitigating, *self._followers])
-
-    def health(self) -> tuple[OutputHealth, ...]:
-        """Of the outputs that are configured, or that still have something to undo."""
-        targets = self.mitigator.guards.targets
-        mitigating = [
-            r for t, r in self.mitigator.reconcilers.items() if t in targets or r.pending()
-        ]
-        workers = (*self._followers, *([self.mitigator] if targets else []), *mitigating)
-        return tuple(worker.health() for worker in workers)
 
     def _build(self, settings: OutputSettings) -> list[Follower]:
         followers: list[Follower] = []
