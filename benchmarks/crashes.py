@@ -11,8 +11,6 @@ import shutil
 import signal
 import sqlite3
 import statistics
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -23,6 +21,7 @@ from pathlib import Path
 
 import httpx
 
+from benchmarks.served import Served, wait_for
 from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.flows.text.packed import to_arrow
 from prefixhunter.flows.wire.settings import WireSettings
@@ -30,34 +29,28 @@ from prefixhunter.playback import Playback
 from prefixhunter.simulate.settings import TrafficSettings
 from prefixhunter.simulate.traffic import Traffic
 from prefixhunter.store.snapshots import Snapshots
-from tests.outputs.rigs import Inbox, free_port
+from tests.outputs.rigs import Inbox
 
 NETWORK = ip_network("198.18.0.0/16")
 FLOODS = ("syn_flood", "ntp_reflection", "udp_flood", "icmp_flood")
 FLOOD_SECONDS = 15
 PAST_SECONDS = 1200
-PATIENCE_SECONDS = 120
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"still waiting after {PATIENCE_SECONDS} s")
-        time.sleep(0.05)
-    return value
-
-
-class Trial:
+class Trial(Served):
     """A service that has learnt, live traffic for it, and an inbox for its webhook."""
 
     def __init__(self, state, records_per_second, seed):
-        self.state, self.random, self.process = state, random.Random(seed), None
+        self.inbox, self.random = Inbox(), random.Random(seed)
+        super().__init__(
+            networks=[str(NETWORK)],
+            state=str(state),
+            webhooks=[self.inbox.url],
+            snapshot_seconds=0.5,  # so that kills land in snapshots
+        )
         self.traffic = Traffic(
             TrafficSettings(networks=[NETWORK], records_per_second=records_per_second, seed=seed)
         )
-        self.inbox, self.address = Inbox(), f"127.0.0.1:{free_port()}"
-        self.http = httpx.Client(base_url=f"http://{self.address}", timeout=30, trust_env=False)
         self._lock, self._over = threading.Lock(), threading.Event()
         # Each flood has a /24 to itself, so that a second incident there is a doubled one.
         self._blocks = self.random.sample(range(256), 256)
@@ -72,7 +65,7 @@ class Trial:
         Snapshots(self.state, "engine").save(playback.engine.export())
         self._stack = ExitStack()
         self._stack.enter_context(self.inbox)
-        self._stack.enter_context(self.http)
+        self._stack.push(super().__exit__)
         feeder = threading.Thread(target=self._feed)
         feeder.start()
         for undo in (feeder.join, self._over.set, self.kill):
@@ -82,19 +75,6 @@ class Trial:
     def __exit__(self, *_):
         self._stack.close()
 
-    def start(self):
-        config = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "config.toml"
-        config.write_text("snapshot_seconds = 0.5")  # so that kills land in snapshots
-        flags = {"networks": NETWORK, "listen": self.address, "state": self.state}
-        flags |= {"webhook": self.inbox.url, "config": config}
-        command = [Path(sys.executable).with_name("prefixhunter"), "serve"]
-        self.process = subprocess.Popen([*command, *(f"--{k}={v}" for k, v in flags.items())])
-
-    def kill(self, how=signal.SIGKILL):
-        if self.process:
-            self.process.send_signal(how)
-            self.process.wait()
-
     def flood(self):
         """Start one now. Returns a function that says whether the webhook has named it."""
         with self._lock:
@@ -102,21 +82,14 @@ class Trial:
             self.traffic.launch(self.random.choice(FLOODS), time.time(), FLOOD_SECONDS, host)
         return lambda: any(f'"prefix":"{host}"'.encode() in body for _, body in self.inbox.taken)
 
-    def get(self, path):
-        """None while it is down."""
-        assert self.process.poll() is None, "the service has exited"
-        with suppress(httpx.TransportError):
-            return self.http.get(path)
-
     def restart(self):
         """Seconds from the start of the process to the alarm for a flood that began once it
         was ready, and the CPU seconds that it had used by then."""
         began = time.monotonic()
         self.start()
-        wait_for(lambda: self.get("/readyz"))
+        self.wait_until_ready()
         wait_for(self.flood())
-        ticks = Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]
-        return time.monotonic() - began, sum(map(int, ticks)) / 100
+        return time.monotonic() - began, self.cpu_seconds()
 
     def audit(self):
         """Once every flood is over: what the webhook was told against what is stored."""

@@ -2,7 +2,8 @@
 
 import resource
 
-from benchmarks.crashes import Trial, kill_rounds, wait_for
+from benchmarks.crashes import Trial, kill_rounds
+from benchmarks.served import wait_for
 
 FAULTS = (
     "floods_with_several_alarms",
