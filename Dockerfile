@@ -16,8 +16,7 @@ RUN useradd --uid 10001 --no-create-home prefixhunter \
     && install -d -o prefixhunter /var/lib/prefixhunter /var/cache/prefixhunter /tokens/read /tokens/ingest
 USER 10001
 WORKDIR /var/lib/prefixhunter
-COPY docker/compile_kernels.py /usr/local/lib/
-RUN python /usr/local/lib/compile_kernels.py
+RUN python -m prefixhunter.cli.warmup
 
 ENV PREFIXHUNTER_LISTEN=0.0.0.0:8080 \
     PREFIXHUNTER_STATE=/var/lib/prefixhunter

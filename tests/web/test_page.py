@@ -68,7 +68,7 @@ def test_a_carpet_attack_from_its_button_to_its_report(tab, demo, tmp_path):
     expect(tab.locator(".map-footer")).to_contain_text("found")
     expect(tab).to_have_title(re.compile("alarm"))
 
-    tab.get_by_role("link", name="Open", exact=True).click()
+    tab.get_by_role("link", name="Details", exact=True).click()
     expect(tab.get_by_role("heading", name="The walk that found it")).to_be_visible()
     expect(tab.get_by_role("img", name=re.compile("^Traffic from"))).to_be_visible()
     button(tab, "Copy rule").click()

@@ -1,6 +1,7 @@
 """`prefixhunter demo`: the service on synthetic traffic, with a past that it has already learnt."""
 
 import argparse
+import logging
 import math
 import sys
 import tempfile
@@ -48,7 +49,10 @@ def run(args: argparse.Namespace) -> int:
         _claim(settings.state)
         # Whatever the variables or the file say, no router hears of a made-up attack.
         dry_run = settings.mitigation.model_copy(update={"mode": "dry-run"})
-        _demonstrate(settings.model_copy(update={"mitigation": dry_run}), args.every)
+        from prefixhunter.cli.warmup import compiling_aside
+
+        with compiling_aside("text"):  # only records that are posted to the demo need these
+            _demonstrate(settings.model_copy(update={"mitigation": dry_run}), args.every)
     return 0
 
 
@@ -61,10 +65,11 @@ def _claim(state: Path) -> None:
 
 
 def _demonstrate(settings: "Settings", every: float) -> None:
-    print("Learning a synthetic past. The first run also compiles.", file=sys.stderr)
+    print("Learning a synthetic past.", file=sys.stderr)
     from prefixhunter.api import demo
     from prefixhunter.api.server import bind
     from prefixhunter.cli.service import Service
+    from prefixhunter.cli.warmup import warm_up
     from prefixhunter.playback import Playback
     from prefixhunter.runner import Overloaded
     from prefixhunter.simulate.player import Player, Programme
@@ -73,6 +78,7 @@ def _demonstrate(settings: "Settings", every: float) -> None:
     from prefixhunter.simulate.traffic import Traffic
 
     bind(settings.listen).close()  # a port in use is better known before the wait than after
+    warm_up("engine")
     traffic = Traffic(TrafficSettings(networks=settings.networks, seed=settings.seed))
     began = time.time() - PAST_TICKS * settings.tick
     player = Player(traffic, began, lambda episode: print(episode, flush=True))
@@ -84,6 +90,7 @@ def _demonstrate(settings: "Settings", every: float) -> None:
     service = Service(settings, engine=playback.engine, demo=True)
     service.routers.append(demo.router(player))
     service.subscribers.append(_print_alarms)
+    logging.getLogger("prefixhunter.outputs.tally").setLevel(logging.WARNING)  # says the same
 
     def feed() -> None:
         names = sorted(SCENARIOS, key=lambda name: name != FIRST_SCENARIO) if every else []
@@ -106,6 +113,5 @@ def _demonstrate(settings: "Settings", every: float) -> None:
 def _print_alarms(events: list["Event"]) -> None:
     for event in events:
         if (detection := event.detection).is_alarm and event.type != "updated":
-            what = f"{detection.severity} {detection.prefix}"
-            text = what if event.type == "ended" else f"{what}: {detection.summary}"
-            print(f"{event.at:%H:%M:%S} {event.type:9} {text}", flush=True)
+            text = detection.prefix if event.type == "ended" else detection.summary
+            print(f"{event.at:%H:%M:%S} {event.type:9} {detection.severity} {text}", flush=True)

@@ -34,7 +34,7 @@ function sourcesCard({ sources, hunter }) {
     note(`Only a few sources can be watched closely at once, so ${hunter === "tail" ? "TailHunter" : "ExtremeHunter"} favours those likeliest to peak. The lower the tail index, the wilder the peaks.`),
     listed.length ? shortened([
       ["Source", (s) => [sourceName(s.name, s), h("span.note.name", directionLabel(s.direction), s.watched && ", watched now")]],
-      ["Share of watches", (s) => h("span.meter", bar(s.watch_share), percent(s.watch_share)), ".wide.stretch"],
+      ["Time watched", (s) => h("span.meter", bar(s.watch_share), percent(s.watch_share)), ".wide.stretch"],
       ["Tail index", ({ tail_index: index }) => (index === null ? "–" : index < HEAVY_TAIL ? badge("warning", `heavy ${index.toFixed(1)}`) : index.toFixed(1)), ".number"],
       ["Usual peak", (s) => bitRate(s.usual_bits_per_second), ".number.wide"],
       ["Once an hour", (s) => bitRate(s.expected_peak_bits_per_second), ".number"],

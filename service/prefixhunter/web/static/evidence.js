@@ -55,17 +55,18 @@ function sharesCard(evidence) {
     note(`Shares of packets in ${plural(evidence.sampled_flows, "sampled flow")}`),
     h("div.shares", lists.map(([field, title]) =>
       h("div", h("h3", title), h("ul", evidence[field].slice(0, SHARES_SHOWN).map(({ name, share }) =>
-        h("li", { "--share": share }, h("span.address", name), h("span.number", percent(share)))))))));
+        h("li", { "--share": share }, h("span.address", field === "top_protocols" ? protocolLabel(name) : name), h("span.number", percent(share)))))))));
 }
 
 function walkCard({ walk }) {
+  const tested = (step) => step.move !== "start";
   return walk.length > 0 && card("The walk that found it", null,
     note("TASKS tests both halves of a prefix and steps into the one that changed, until neither half explains the change alone."),
     table([
       ["Move", (step) => MOVES[step.move], ".note"],
       ["Prefix", (step) => h(step === walk.at(-1) ? "b.address" : "span.address", step.prefix)],
-      ["Share of the change", (step) => h("span.meter", bar(Math.min(1, Math.max(0, step.share))), percent(step.share)), ".stretch"],
-      ["KS distance", (step) => step.distance.toFixed(2), ".number.wide"],
+      ["Share of the change", (step) => tested(step) && h("span.meter", bar(Math.min(1, Math.max(0, step.share))), percent(step.share)), ".stretch"],
+      ["KS distance", (step) => tested(step) && step.distance.toFixed(2), ".number.wide"],
     ], walk));
 }
 
@@ -117,7 +118,7 @@ export function detectionInFull(d, history, live = {}) {
         trafficCard("Traffic", history?.series ?? [], { detected: d.detected_at, ended: d.ended_at }),
         sharesCard(d.evidence),
         timelineCard(d)),
-      h("div.stack", vectorCard(d.evidence.by_vector, d.vectors), walkCard(d.evidence))),
+      h("div.stack.filled", vectorCard(d.evidence.by_vector, d.vectors), walkCard(d.evidence))),
     flowsCard(history?.flows ?? []),
   ];
 }

@@ -57,4 +57,4 @@ export const fullTime = timeFormat({ ...DATE_FIELDS, ...TIME_FIELDS, year: "nume
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const vectorLabel = (name) => VECTOR_LABELS[name] ?? name;
 export const directionLabel = (direction) => (direction === "in" ? "inbound" : "outbound");
-export const protocolLabel = (number) => ({ 1: "ICMP", 6: "TCP", 17: "UDP", 58: "ICMPv6" })[number] ?? number;
+export const protocolLabel = (number) => ({ 1: "ICMP", 6: "TCP", 17: "UDP", 47: "GRE", 50: "ESP", 58: "ICMPv6" })[number] ?? number;

@@ -55,6 +55,7 @@ export function addressMap(scope, tiles, direction, outlines) {
   const columns = 2 ** Math.ceil((length - scope.length) / 2);
   const rows = cells / columns;
   const tileAt = new Map(parsed.map(([part, tile]) => [indexIn(scope, length, part), tile]));
+  const alarmed = outlines.filter(({ tone }) => tone !== "info").map(({ prefix }) => parsePrefix(prefix));
   const busiest = Math.max(1, ...tiles.map((tile) => tile.observed.packets_per_second));
 
   function describe(index) {
@@ -64,6 +65,12 @@ export function addressMap(scope, tiles, direction, outlines) {
     return `${name}: ${bits(tile.observed)}, ${packets(tile.observed)}; expected ${packets(tile.expected)}`;
   }
 
+  /** The detector stops scoring what is in an open alarm, so the alarm itself colours those cells. */
+  function heat(part, tile) {
+    if (alarmed.some((prefix) => holds(part, prefix) || (tile && holds(prefix, part)))) return "alarm";
+    return !tile ? "idle" : tile.unusual >= UNUSUAL_FROM ? "unusual" : "normal";
+  }
+
   function cell(index) {
     const [part, tile] = [partOf(scope, length, index), tileAt.get(index)];
     const point = () => update(mapState, { pointed: index });
@@ -71,7 +78,7 @@ export function addressMap(scope, tiles, direction, outlines) {
       href: prefixLink(prefixText(part), direction),
       "aria-label": describe(index),
       tabindex: index === mapState.focused % cells ? 0 : -1,
-      "data-heat": !tile ? "idle" : tile.unusual >= 1 ? "alarm" : tile.unusual >= UNUSUAL_FROM ? "unusual" : "normal",
+      "data-heat": heat(part, tile),
       "--busy": tile ? Math.sqrt(tile.observed.packets_per_second / busiest).toFixed(1) : 0,
       onpointerenter: point,
       onfocus: () => update(mapState, { pointed: index, focused: index }),
@@ -113,6 +120,6 @@ export function addressMap(scope, tiles, direction, outlines) {
       })),
     h("div.map-footer",
       h("p.note", pointed !== null && pointed < cells ? describe(pointed) : walker ? walkCaption(walk, current, step >= walk.steps.length) : `Each cell is a /${length}. Choose one to zoom in.`),
-      h("div.legend", h("span", { "data-heat": "normal" }, "Normal"), h("span", { "data-heat": "unusual" }, "Unusual"), h("span", { "data-heat": "alarm" }, "Past the alarm level"))),
+      h("div.legend", h("span", { "data-heat": "normal" }, "Normal"), h("span", { "data-heat": "unusual" }, "Unusual"), h("span", { "data-heat": "alarm" }, "In an alarm"))),
   ];
 }

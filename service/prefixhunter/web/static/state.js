@@ -46,7 +46,7 @@ export function stateBanner({ status, access }, { state, prefix, detection }, mi
         buttons: [
           detection.rule && copyButton("Copy rule", detection.rule.text),
           acknowledgeButton(detection, access),
-          h("a.button.primary", { href: detectionLink(detection.id) }, "Open"),
+          h("a.button.primary", { href: detectionLink(detection.id) }, "Details"),
         ],
       });
     case "blind":
