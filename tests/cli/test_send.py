@@ -15,7 +15,7 @@ TOKEN = "an-ingest-token-for-tests"
 
 @pytest.fixture
 def flaky():
-    """A service that gives the statuses in `refusals` first; 0 hangs up. It takes 2 rows at most."""
+    """A service that first gives the statuses in `refusals`; 0 hangs up. It takes up to 2 rows."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -1,5 +1,6 @@
 """softflowd, nfreplay and pmacct export a capture to the running service, over loopback."""
 
+import os
 import random
 import shutil
 import socket
@@ -11,6 +12,7 @@ from datetime import datetime
 
 import pytest
 
+from prefixhunter.cli.main import main
 from prefixhunter.engine import Engine
 from prefixhunter.flows.summary import IN
 from prefixhunter.flows.wire.decoder import Decoder
@@ -24,7 +26,8 @@ VICTIM = "198.18.0.77"
 
 
 def run(*words):
-    done = subprocess.run([*map(str, words)], capture_output=True, text=True, timeout=90)
+    utc = os.environ | {"TZ": "UTC"}
+    done = subprocess.run([*map(str, words)], capture_output=True, text=True, timeout=90, env=utc)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -54,7 +57,7 @@ def write_capture(path, seconds, flood_from=None):
 @pytest.fixture(scope="module")
 def capture(tmp_path_factory):
     """A capture, and its packets and IP bytes by tshark."""
-    write_capture(path := tmp_path_factory.mktemp("capture") / "traffic.pcap", 20)
+    write_capture(path := tmp_path_factory.mktemp("capture") / "traffic.pcap", 10)
     sizes = run("tshark", "-n", "-r", path, "-T", "fields", "-e", "ip.len").split()
     return path, {"packets": len(sizes), "bytes": sum(map(int, sizes))}
 
@@ -118,6 +121,14 @@ def collected(capture, until):
 def test_nfreplay(collected, listening, version):
     live = listening()
     run("nfreplay", "-r", collected[0], "-H", "127.0.0.1", "-p", live.port, "-v", version)
+    assert live.totals() == collected[1]
+
+
+@pytest.mark.parametrize("layout", ["json", "csv"])
+def test_nfdumps_output_is_sent(collected, listening, tmp_path, layout):
+    live = listening(clock="event")
+    (path := tmp_path / "flows").write_text(run("nfdump", "-r", collected[0], "-o", layout))
+    assert main(["send", str(path), "--to", live.url]) == 0
     assert live.totals() == collected[1]
 
 

@@ -52,9 +52,8 @@ def pmacct_json(f):
 
 
 def pmacct_csv(f):
-    return "192.0.2.1,{src_addr},{dst_addr},{src_port},{dst_port},18,tcp,{},{},{packets},{bytes}".format(
-        clock(f["start"]), clock(f["end"]), **f
-    )
+    row = "192.0.2.1,{src_addr},{dst_addr},{src_port},{dst_port},18,tcp,{},{},{packets},{bytes}"
+    return row.format(clock(f["start"]), clock(f["end"]), **f)
 
 
 def nfdump_json(f):

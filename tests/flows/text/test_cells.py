@@ -89,8 +89,8 @@ def test_spellings_of_one_time(cell):
         ("proto", "UDP", 17), ("proto", "IPv6-ICMP", 58), ("proto", "gre", 47), ("proto", "006", 6),
         ("tcp_flags", "...AP..F", 25), ("tcp_flags", ["SYN", "ACK"], 18), ("tcp_flags", "0x12", 18),
         ("fragment", True, True), ("fragment", "no", False), ("fragment", 1, True),
-        ("exporter", "edge\xa0one", "edge one"),
-        ("sampling_rate", 0, 1), ("sampling_rate", None, 1), ("exporter", 'Zürich "1"', 'Zürich "1"'),
+        ("exporter", "edge\xa0one", "edge one"), ("exporter", 'Zürich "1"', 'Zürich "1"'),
+        ("sampling_rate", 0, 1), ("sampling_rate", None, 1),
     ],
 )  # fmt: skip
 def test_values(column, cell, expected):

@@ -124,7 +124,8 @@ def argus_rows(text):
         ("nfdump-1.7.1.csv", nfdump_rows, "ipkt opkt", "ibyt obyt"),
         ("zeek-conn.jsonl", lines, "orig_pkts resp_pkts", "orig_ip_bytes resp_ip_bytes"),
         ("zeek-conn.log", zeek_rows, "orig_pkts resp_pkts", "orig_ip_bytes resp_ip_bytes"),
-        ("suricata-eve.jsonl", suricata_rows, "pkts_toserver pkts_toclient", "bytes_toserver bytes_toclient"),
+        ("suricata-eve.jsonl", suricata_rows, "pkts_toserver pkts_toclient",
+         "bytes_toserver bytes_toclient"),
         ("../ctu13/capture20110818-2.binetflow.xz", argus_rows, "TotPkts", "TotBytes"),
     ],
 )  # fmt: skip

@@ -112,7 +112,7 @@ AS_SAVED = {
     "byte order mark and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
     "CR": CSV.replace("\n", "\r"),
     "quotes": pl.DataFrame(FLOWS).write_csv(quote_style="always"),
-    "a note of two lines": pl.DataFrame(FLOWS).insert_column(0, pl.lit('a,\n"b"').alias("note")).write_csv(),
+    "a note of two lines": pl.DataFrame([{"note": 'a,\n"b"'} | f for f in FLOWS]).write_csv(),
     "upper case": with_header(str.upper),
     "spaces in names": with_header(lambda header: header.replace("_", " ").title()),
     "titles": f"sep=,\nFlows, packets and bytes\n,,,\n\n{CSV}",
@@ -125,7 +125,7 @@ AS_SAVED = {
     "objects end to end": "".join(json.dumps(flow, indent=1) for flow in FLOWS),
     "wrapped": json.dumps({"site": "a", "flows": FLOWS}),
     "quoted numbers": json.dumps([{k.upper(): str(v) for k, v in f.items()} for f in FLOWS]),
-    "known names deeper down": json.dumps([f | {"x": {"bytes": 1}, "y": [{"end": 1}]} for f in FLOWS]),
+    "names deeper down": json.dumps([f | {"x": {"bytes": 1}, "y": [{"end": 1}]} for f in FLOWS]),
 }  # fmt: skip
 
 

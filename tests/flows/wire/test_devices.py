@@ -43,6 +43,12 @@ def expectation(event):
     return tuple(row.values()) if counts else None
 
 
+def reverse_bytes(event):
+    """Where tshark shows the answer: beside an ASA's or a biflow's own bytes."""
+    both = event.get("permanent_octets")
+    return int(both[1] if isinstance(both, list) else event.get("responder_octets", 0))
+
+
 def messages(path):
     """A few files hold several datagrams, end to end."""
     data = path.read_bytes()
@@ -67,6 +73,10 @@ def assert_same(ours, events):
     for row in expected:
         assert row in ours
         ours.remove(row)
+    for event in events:
+        if (back := reverse_bytes(event)) and (row := expectation(event)):
+            src, dst, sport, dport, proto, *_ = row
+            assert (dst, src, dport, sport, proto, back) in [(*r[:5], r[6]) for r in ours]
     reversed_ends = {
         (dst, src, dport, sport, proto) for src, dst, sport, dport, proto, *_ in expected
     }

@@ -125,7 +125,7 @@ def state(text: str) -> float:
 
 def event(text: str) -> float:
     """1 for the one kind of Suricata event that is counted."""
-    return text == "flow"
+    return text.lower() == "flow"
 
 
 def truth(text: str) -> float:
