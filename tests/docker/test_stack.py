@@ -17,7 +17,13 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
-SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+SERVICES = {
+    name: service
+    for name, service in yaml.safe_load((ROOT / "docker-compose.yml").read_text())[
+        "services"
+    ].items()
+    if "profiles" not in service
+}
 IMAGE_VARIABLES = dict(re.findall(r"(PREFIXHUNTER_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
 PROGRAMS = {
     "prometheus": shutil.which("prometheus"),

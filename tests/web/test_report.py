@@ -84,3 +84,14 @@ def test_alarms_are_listed_first_and_each_opens(tab, tmp_path):
 def test_an_empty_report_says_so(tab, tmp_path):
     show(tab, tmp_path, [], {}, title="quiet.csv")
     expect(tab.get_by_text("Nothing unusual was found.")).to_be_visible()
+
+
+def test_a_long_report_keeps_the_charts_of_the_gravest(tab, tmp_path, monkeypatch):
+    monkeypatch.setattr("prefixhunter.web.report.MAX_HISTORIES", 1)
+    detections = [detection("a", severity="info"), detection("b", vectors=list("xyz"))]
+    path = show(tab, tmp_path, detections, {"a": History(), "b": History()}, title="flows.csv")
+
+    expect(tab.get_by_text("For the 1 gravest")).to_be_visible()
+    expect(tab.get_by_text("X and 2 more")).to_be_visible()
+    assert '"histories":{"b":' in (text := path.read_text())
+    assert '"a":{' not in text

@@ -10,6 +10,8 @@ from prefixhunter.detect.detection import Detection, History
 from prefixhunter.model import Frozen
 from prefixhunter.web.assets import read
 
+MAX_HISTORIES = 500
+"""A history takes some 50 kB, and a browser must be able to open the file."""
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 
 
@@ -32,9 +34,13 @@ def render(
     `histories` is keyed by detection id and may have gaps. `facts` are shown under the title, as
     in `{"Records": "1,200,000"}`. A single detection is shown in full at once.
     """
-    contents = _Contents(
-        title=title, facts=dict(facts or {}), detections=detections, histories=dict(histories)
-    )
+    facts = dict(facts or {})
+    charted = [detection for detection in detections if detection.id in histories]
+    if len(charted) > MAX_HISTORIES:
+        charted.sort(key=lambda d: (d.severity == "critical", d.is_alarm), reverse=True)
+        facts["Charts and flows"] = f"For the {MAX_HISTORIES} gravest"
+    kept = {detection.id: histories[detection.id] for detection in charted[:MAX_HISTORIES]}
+    contents = _Contents(title=title, facts=facts, detections=detections, histories=kept)
     # No `<` may stand in the data, or a name such as `</script>` would end its element.
     data = contents.model_dump_json().replace("<", "\\u003c")
     script = _bundle("report.js", set())

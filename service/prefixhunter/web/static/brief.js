@@ -20,7 +20,12 @@ export const cutsNormalTraffic = (rule) => rule.normal_share > NOTICEABLE_COLLAT
 export const ruleName = (rule) => (rule.type === "blackhole" ? "blackhole route" : "Flowspec rule");
 export const effectOf = (rule) => `It drops ${percent(rule.attack_share)} of the attack and ${percent(rule.normal_share)} of normal traffic.`;
 const whatHappened = (d) => capital(`${directionLabel(d.direction)} ${KINDS[d.kind]}`);
-const cause = (d) => capital(d.vectors.map(vectorLabel).join(", ") || "all traffic");
+
+/** The leading vectors, in few enough words to be read at a glance. */
+function cause({ vectors, kind, observed }) {
+  if (!vectors.length || (kind === "drop" && !observed.packets_per_second && !observed.bits_per_second)) return "all traffic";
+  return vectors.length > 2 ? `${vectorLabel(vectors[0])} and ${vectors.length - 1} more` : vectors.map(vectorLabel).join(" and ");
+}
 
 /** The measure that moved most says how far from normal it is. */
 function againstNormal({ observed, expected, kind }) {
@@ -54,17 +59,18 @@ function lasting(d, now) {
 /** The live page adds the stream clock, buttons, and what to do if a mitigation is under way. */
 export function brief(d, { now, buttons, instead } = {}) {
   const { peers, top_remote_ports: [port], top_hosts: [host] } = d.evidence;
+  const [where, what] = { drop: ["Where", "What is missing"], shape: ["Where", "What changed"] }[d.kind] ?? [d.direction === "in" ? "What is hit" : "What is sending", "By what"];
   const oneHost = host?.share > 0.5 && !d.prefix.startsWith(`${host.name}/`);
   return h("section.banner", { "data-tone": d.ended_at ? "ended" : d.severity },
     h("header",
       badge(d.severity), d.ended_at && badge("ended"), d.acknowledged && badge("good", "acknowledged"),
       h("h1", whatHappened(d)),
-      h("span.note", `since ${dayAndTime(d.started_at)}, ${lasting(d, now)}`),
+      h("span.note", `started ${dayAndTime(d.started_at)}, ${lasting(d, now)}`),
       h("div.tools", buttons)),
     h("dl.figures",
-      figure(d.direction === "in" ? "What is hit" : "What is sending", h("span.address", d.prefix), d.name, oneHost && `Mostly ${host.name}`),
+      figure(where, h("span.address", d.prefix), d.name, oneHost && `Mostly ${host.name}`),
       figure("How hard", [bits(d.observed), " ", h("small", packets(d.observed))], againstNormal(d)),
-      figure("By what", cause(d), peers > 0 && `${plural(peers, "peer")} seen${port?.share > 0.5 ? `, remote port ${port.name}` : ""}`),
+      figure(what, capital(cause(d)), d.kind !== "drop" && peers > 0 && `${plural(peers, "peer")} seen${port?.share > 0.5 ? `, remote port ${port.name}` : ""}`),
       figure("What to do", ...(instead ?? advice(d)))));
 }
 
@@ -79,8 +85,8 @@ export const detectionTable = (detections, now) =>
   table([
     ["Severity", severityOf],
     ["Prefix", linked],
-    ["What", (d) => [whatHappened(d), h("span.note.name", cause(d))], ".wide"],
-    ["At its height", (d) => [bits(d.observed), h("span.note.name", packets(d.observed))], ".number.wide"],
+    ["What", (d) => [whatHappened(d), h("span.note.name", capital(cause(d)))], ".wide"],
+    ["At its worst", (d) => [bits(d.observed), h("span.note.name", packets(d.observed))], ".number.wide"],
     ["Started", (d) => [dayAndTime(d.started_at), h("span.name", progressOf(d, now))], ".number"],
   ], detections);
 
@@ -88,4 +94,4 @@ export const detectionList = (detections, now) =>
   h("ul.rows", detections.map((d) =>
     h("li", h("a", { href: detectionLink(d.id) },
       severityOf(d), h("span.address", d.prefix), h("span.number", bits(d.observed)),
-      h("span.note", `${whatHappened(d)}: ${d.vectors.map(vectorLabel).join(", ") || "all traffic"}`), h("span.number", progressOf(d, now))))));
+      h("span.note", `${whatHappened(d)}: ${cause(d)}`), h("span.number", progressOf(d, now))))));

@@ -23,8 +23,10 @@ const TRIGGERS = {
   hunter: "The burst hunter",
   session: "A collector that does its own probing",
 };
-const MOVES = { start: "start", down: "↓ down", up: "↑ back up", stop: "stop" };
+const MOVES = { start: "start", down: "↓ down", up: "↑ up", stop: "stop" };
 const SHARES_SHOWN = 6;
+/** IPv6 addresses, and names longer than any IPv4 prefix, get two columns. */
+const SHORT_NAME = 18;
 
 function ruleCard(rule) {
   return card(`Suggested ${ruleName(rule)}`,
@@ -37,12 +39,13 @@ function ruleCard(rule) {
 /** `anomalous` names the vectors to point out. */
 export function vectorCard(vectors, anomalous = []) {
   const size = (row) => row.observed.packets_per_second;
-  const rows = vectors.filter((row) => size(row) > 0 || row.expected.packets_per_second > 0).sort((a, b) => size(b) - size(a));
+  const weight = (row) => Math.max(size(row), row.expected.packets_per_second);
+  const rows = vectors.filter(weight).sort((a, b) => weight(b) - weight(a));
   if (!rows.length) return null;
   const named = (row) => anomalous.filter((name) => name === row.vector || name.endsWith(`_${row.vector}`));
   return card("Vectors", null, table([
     ["Vector", (row) => h(named(row).length ? "b" : "span", capital(named(row).map(vectorLabel).join(", ") || vectorLabel(row.vector)))],
-    ["Packets", (row) => bar(size(row) / (size(rows[0]) || 1), named(row).length ? "critical" : null), ".wide.stretch"],
+    ["Packets", (row) => bar(size(row) / weight(rows[0]), named(row).length ? "critical" : null), ".wide.stretch"],
     ["Observed", (row) => packets(row.observed), ".number"],
     ["Expected", (row) => packets(row.expected), ".number.note"],
     ["Bits", (row) => bits(row.observed), ".number.wide"],
@@ -54,18 +57,18 @@ function sharesCard(evidence) {
   return lists.length > 0 && card("Peers, ports and hosts",
     note(`Shares of packets in ${plural(evidence.sampled_flows, "sampled flow")}`),
     h("div.shares", lists.map(([field, title]) =>
-      h("div", h("h3", title), h("ul", evidence[field].slice(0, SHARES_SHOWN).map(({ name, share }) =>
+      h("div", { "data-long": evidence[field].some(({ name }) => name.includes(":") || name.length > SHORT_NAME) }, h("h3", title), h("ul", evidence[field].slice(0, SHARES_SHOWN).map(({ name, share }) =>
         h("li", { "--share": share }, h("span.address", field === "top_protocols" ? protocolLabel(name) : name), h("span.number", percent(share)))))))));
 }
 
 function walkCard({ walk }) {
   const tested = (step) => step.move !== "start";
   return walk.length > 0 && card("The walk that found it", null,
-    note("TASKS tests both halves of a prefix and steps into the one that changed, until neither half explains the change alone."),
+    note("TASKS steps into the half of a prefix that changed, and up when in doubt. It stops where neither half explains the change alone."),
     table([
       ["Move", (step) => MOVES[step.move], ".note"],
       ["Prefix", (step) => h(step === walk.at(-1) ? "b.address" : "span.address", step.prefix)],
-      ["Share of the change", (step) => tested(step) && h("span.meter", bar(Math.min(1, Math.max(0, step.share))), percent(step.share)), ".stretch"],
+      ["Explains", (step) => tested(step) && h("span.meter", bar(Math.min(1, Math.max(0, step.share))), percent(step.share)), ".stretch"],
       ["KS distance", (step) => tested(step) && step.distance.toFixed(2), ".number.wide"],
     ], walk));
 }
@@ -74,7 +77,7 @@ function timelineCard(d) {
   const entries = [
     [d.started_at, "Started"],
     [d.detected_at, "Detected"],
-    ...d.evidence.prefix_changes.map(({ at, prefix }) => [at, `Prefix became ${prefix}`]),
+    ...d.evidence.prefix_changes.map(({ at, prefix }) => [at, `Located at ${prefix}`]),
     ...d.actions.map(({ at, action, who, why }) => [at, `${capital(action)} by ${who}${why && `: ${why}`}`]),
     [d.ended_at, ["Ended: ", d.merged_into ? h("a", { href: detectionLink(d.merged_into) }, "merged into another detection") : d.end_reason]],
   ].filter(([at]) => at).sort(([a], [b]) => Date.parse(a) - Date.parse(b));

@@ -15,7 +15,7 @@ function indexOfDetections() {
   const listed = listing.which === "alarms" ? alarms : contents.detections;
   const options = { alarms: plural(alarms.length, "alarm"), all: `All ${count(contents.detections.length)}` };
   return card("Detections",
-    listed.length > 0 && choice("Show", options, listing.which, (which) => update(listing, { which })),
+    alarms.length < contents.detections.length && choice("Show", options, listing.which, (which) => update(listing, { which })),
     listed.length ? detectionTable(listed.slice(0, listing.rows), null) : note("Nothing unusual was found."),
     listed.length > listing.rows && h("button", { onclick: () => update(listing, { rows: listing.rows + ROWS_AT_ONCE }) }, "Show more"));
 }
