@@ -186,6 +186,9 @@ def test_a_restart_neither_repeats_a_ban_nor_forgets_its_unban(desk):
     assert desk.calls() == [BAN] and desk.hidden == ["10.0.1.5/32"]
     desk.now += 600
     desk.start()
+    desk.step(119)
+    assert desk.calls() == [BAN], "the flood may be there, and not yet reported"
+    desk.step(1)
     assert desk.calls() == [BAN, UNBAN]
 
 

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 RECURRENCE_SECONDS = 86400
 """A flood that is back within a day of a release doubles the hold. Records are kept as long."""
+RESUME_SECONDS = 120
+"""After a start, the flood is out of sight until exporters report again: twice a slow timeout."""
 LOOK_SECONDS = 0.5
 """How often to look for a flood's end once the hold is over, and for its return after release."""
 
@@ -58,10 +60,12 @@ class Mitigator(Worker):
         self._unjudged: set[str] = set()
         self._notes: list[tuple[str, Action]] = []
         self._position = 0
+        self._sighted_at = 0.0
 
     def load(self) -> None:
         """Take up where the last run left off."""
         self._applied = self._saved.all()
+        self._sighted_at = self._clock() + RESUME_SECONDS if self._active() else 0
         for reconciler in self.reconcilers.values():
             reconciler.load()
         self._review()
@@ -191,7 +195,7 @@ class Mitigator(Worker):
             elif refusals := self._refusals(mitigation):
                 self._release(mitigation, "; ".join(refusals))
             elif age >= mitigation.hold_seconds and not (
-                detection and self._link.flooded(detection)
+                detection and (self._clock() < self._sighted_at or self._link.flooded(detection))
             ):
                 self._release(mitigation, "its hold is over and no flood is to be seen")
 
