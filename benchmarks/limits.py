@@ -32,11 +32,11 @@ MIB = 1 << 20
 
 
 def bad_bodies():
-    """By name; a list is sent in chunks, with no Content-Length."""
+    """Each with its name."""
     line = b'{"dst_addr": "198.18.0.1", "packets": 1}\n'
     lines = line * (MIB // len(line))
     yield "100 MiB", lines * 100
-    yield "100 MiB, chunked", [lines] * 100
+    yield "100 MiB, chunked", lines * 100
     yield "5 million short rows", b"dst_addr,packets\n" + b"::1,1\n" * 5_000_000
     yield "arrays nested 60 million deep", b"[" * 60_000_000
     yield "objects nested 10 million deep", b'{"a":' * 10_000_000
@@ -59,9 +59,11 @@ def bad_bodies():
 def refusals(served):
     print("| Body | Sent, MB | Status | Seconds | CPU s |\n|---|---|---|---|---|")
     for name, body in bad_bodies():
-        size = sum(map(len, body)) if isinstance(body, list) else len(body)
+        # httpx takes seconds to send a large body in one piece.
+        size, pieces = len(body), [body[at : at + MIB] for at in range(0, len(body), MIB)]
+        headers = {} if "chunked" in name else {"Content-Length": str(size)}
         began, cpu_seconds = time.monotonic(), served.cpu_seconds()
-        answer = served.http.post("/v1/flows", content=body)
+        answer = served.http.post("/v1/flows", content=pieces, headers=headers)
         seconds, cpu_seconds = time.monotonic() - began, served.cpu_seconds() - cpu_seconds
         print(
             f"| {name} | {size / 1e6:.1f} | {answer.status_code} | {seconds:.2f} "

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from prefixhunter.cli.main import main
+from prefixhunter.engine import Engine
 from prefixhunter.flows.text.native import to_frame
 from prefixhunter.flows.text.packed import to_arrow
 from prefixhunter.playback import Playback
@@ -104,6 +105,13 @@ def test_a_carpet_is_named_everywhere_and_ends_with_the_flood(serve, way):
     assert history["flows"]
 
 
+def test_everyday_traffic_raises_no_alarm(serve):
+    live = serve(networks=NETWORKS, clock="event")
+    play(live, everyday(seed=5), START, START + 900)
+    assert live.http.get("/v1/status").json()["learning_progress"] == 1
+    assert alarms(live) == []
+
+
 def test_a_flood_is_found_by_the_wall_clock(serve, until):
     traffic, settings = everyday(), load(None, {"networks": NETWORKS})
     past = Playback(settings.detection, settings.wire)
@@ -117,18 +125,17 @@ def test_a_flood_is_found_by_the_wall_clock(serve, until):
         start, sent = sent, time.time()
         if len(batch := traffic.flows(start, sent)):
             post(live, batch)
-        return live.http.get("/v1/suspect").json()["detection"]
+        return live.http.get("/v1/suspect").json()["prefix"] == str(target) and alarms(live)
 
-    assert until(found)["prefix"] == str(target)
+    assert str(target) in [alarm["prefix"] for alarm in until(found)]
 
 
 def test_tasks_alone_finds_a_change_of_shape(serve):
     live, traffic = serve(networks=NETWORKS, clock="event", watch=False), everyday()
     episode = traffic.launch("shape_change", FLOOD + 200, 240)
     play(live, traffic, START, episode.end)
-    (found,) = alarms(live)
-    assert (found["kind"], found["evidence"]["trigger"]) == ("shape", "patrol")
-    assert ip_network(found["prefix"]).overlaps(episode.prefix)
+    found = {(d["prefix"], d["kind"], d["evidence"]["trigger"]) for d in alarms(live)}
+    assert found == {(str(episode.prefix), "shape", "patrol")}
 
 
 def test_the_service_agrees_with_replay_however_records_are_batched(serve, tmp_path, capsys):
@@ -148,6 +155,7 @@ def test_the_service_agrees_with_replay_however_records_are_batched(serve, tmp_p
         for rows in np.split(np.arange(len(records)), np.sort(cuts) + 1):
             post(live, records.select(rows))
             settle(live)
+        live.service.runner.command(Engine.finish).result()  # as a replay does at its end
         assert {
             d["id"]: d for d in live.http.get("/v1/detections").json()["detections"]
         } == replayed
