@@ -66,6 +66,14 @@ def test_the_frames_length_serves_where_ip_has_none(decoder):
     assert one(decoder, c.ethernet(c.ipv4(c.tcp(), length=0)), "bytes") == (1500,)
 
 
+def test_an_impossible_sample_is_counted_and_dropped(decoder):
+    huge = c.raw_header(c.ethernet(c.ipv4(c.tcp(), length=0)), length=1 << 30)
+    usual = c.raw_header(c.ethernet(c.ipv4(c.tcp())))
+    assert c.columns(c.feed(decoder, c.sflow(c.sample(huge), c.sample(usual))), "bytes") == [(40,)]
+    (health,) = decoder.health().exporters
+    assert (health.implausible_records, health.records) == (1, 1)
+
+
 def test_a_header_that_the_agent_decoded(decoder):
     addresses = c.packed("198.51.100.7", 4) + c.packed("198.18.0.9", 4)
     body = struct.pack("!II", 1400, 6) + addresses + struct.pack("!IIII", 1234, 443, 0x12, 0)

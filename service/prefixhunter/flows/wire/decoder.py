@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import RECORD, FlowBatch, Table, stack
-from prefixhunter.flows.plausible import implausible
 from prefixhunter.flows.wire import netflow
 from prefixhunter.flows.wire.arrivals import Arrivals
 from prefixhunter.flows.wire.diagnosis import exporter_health, refusal_advice
@@ -66,13 +65,7 @@ class Decoder:
             self._streams.account(arrivals)
             if not tables:
                 return FlowBatch.blank(0)
-            batch = FlowBatch(stack(tables) if tables[1:] else tables[0], self._streams.names)
-            wrong = implausible(batch.rows)
-            if not np.count_nonzero(wrong):
-                return batch
-            np.add.at(self._streams.exporters["implausible"], batch.rows["exporter"][wrong], 1)
-            np.add.at(self._streams.exporters["records"], batch.rows["exporter"][wrong], -1)
-            return batch.select(~wrong)
+            return FlowBatch(stack(tables) if tables[1:] else tables[0], self._streams.names)
 
     def finish(self) -> None:
         """At the end of the input: count what still waits for a template as undecodable."""

@@ -6,6 +6,7 @@ Other decoders' kernels expand `defer` in place: after editing it, delete their 
 import numpy as np
 
 from prefixhunter.flows.batch import V4_MAPPED, Table
+from prefixhunter.flows.plausible import is_implausible
 from prefixhunter.flows.wire.octets import Octets, read, read_half
 from prefixhunter.kernel import borrowing, inlined
 
@@ -89,7 +90,7 @@ def defer(row: Table, at: int, size: int, link: int, whole_size: int) -> None:
 
 @borrowing
 def fill_rows(data: Octets, rows: Table, exporters: Table) -> int:
-    """Make each deferred row one packet, and close up over those that are not IP."""
+    """Make each deferred row one packet. Close up over those that are not IP or not possible."""
     kept = 0
     for position in range(len(rows)):
         row = rows[position]
@@ -118,6 +119,10 @@ def fill_rows(data: Octets, rows: Table, exporters: Table) -> int:
                 ports = read(data, payload, 4)
                 flags = read(data, payload + 13, 1) if proto == TCP and payload + 14 <= end else 0
             row["src_port"], row["dst_port"], row["tcp_flags"] = ports >> 16, ports & 0xFFFF, flags
+        if is_implausible(row):
+            exporters[row["exporter"]]["implausible"] += 1
+            exporters[row["exporter"]]["records"] -= 1
+            continue
         if kept != position:
             rows[kept] = row
         kept += 1

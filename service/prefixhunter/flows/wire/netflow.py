@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import V4_MAPPED, Table
+from prefixhunter.flows.plausible import is_implausible
 from prefixhunter.flows.wire import elements as e
 from prefixhunter.flows.wire import sampling
 from prefixhunter.flows.wire.frames import ETHERNET, RAW_IP, defer
@@ -262,7 +263,7 @@ def _decode_set(
             age = 0.0
         out_if = _field(data, record, plan, e.OUT_IF) & 0xFFFFFFFF
 
-        before = count
+        skipped = not framed
         for side in range(1 if framed else int(plan["sides"])):
             packets = _field(data, record, plan, e.PACKETS + side)
             size = _field(data, record, plan, e.BYTES + side)
@@ -295,8 +296,13 @@ def _decode_set(
             if usable and (total or event):
                 identity = mix(mix(number, in_if), _field(data, record, plan, e.START))
                 usable = _unreported(row, identity, event, total, min(abs(ended), 1e12), seen)
-            count += usable
-        exporter["skipped"] += count == before
+            if usable:
+                skipped = False
+                if is_implausible(row):
+                    exporter["implausible"] += 1
+                else:
+                    count += 1
+        exporter["skipped"] += skipped
 
     if use == e.FLOW_RECORDS and units:
         exporter["rate"], exporter["origin"] = rate, source
