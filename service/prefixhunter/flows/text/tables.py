@@ -163,7 +163,7 @@ def _source(array: Any, syntax: int, zone: str) -> Cells | Array:
     kind = array.type
     if syntax == ADDRESS and kind == pa.binary(16):
         halves = np.frombuffer(array.buffers()[1], ">i8", 2 * len(array), 16 * array.offset)
-        return halves.reshape(-1, 2) * array.is_valid().to_numpy(False)[:, None]
+        return np.asarray(halves.reshape(-1, 2) * array.is_valid().to_numpy(False)[:, None])
     if syntax in (ADDRESS, WORD):
         return _cells(array)
     if pa.types.is_timestamp(kind) and (kind.tz or zone == "UTC"):
@@ -192,7 +192,7 @@ def _cells(array: Any) -> Cells:
         text = b"".join([views.data, *(part or b"" for part in texts)])
         starts = np.cumsum([views.nbytes, *(len(part or b"") for part in texts)], dtype=np.int32)
         outside = starts.take(views[:, 2], mode="clip") + views[:, 3]
-        spans[:, 0] = np.where(views[:, 0] > 12, outside, np.arange(4, views.nbytes, 16, np.int32))
+        spans[:, 0] = np.where(views[:, 0] > 12, outside, np.arange(4, views.nbytes, 16))
         spans[:, 1] = spans[:, 0] + views[:, 0]
     elif size:
         offsets = np.frombuffer(index, _OFFSETS[strings.type], strings.offset + size + 1)

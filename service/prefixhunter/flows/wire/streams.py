@@ -5,7 +5,6 @@ A stream is one protocol and one observation domain (source id, engine, sub-agen
 
 from collections import Counter
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -226,7 +225,7 @@ class Streams:
                     arrivals.data, arrivals.table[: position + 1], position, *tables, sizes, True
                 )
                 position, refused = position + 1, refused + 1
-        return cast(list[int], sizes.tolist())
+        return [int(size) for size in sizes]
 
     def account(self, arrivals: Arrivals) -> None:
         """After decoding: count malformed datagrams and sequence gaps."""
