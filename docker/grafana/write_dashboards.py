@@ -26,6 +26,11 @@ def metric(name: str, *matchers: str) -> str:
     return f"{family}{{{selector}}}"
 
 
+def bits(expression: str) -> str:
+    """The metrics are in bytes, and operators think in bits."""
+    return f"8 * {expression}"
+
+
 def rate(name: str) -> str:
     return f"rate({metric(name)}[$__rate_interval])"
 
@@ -33,12 +38,12 @@ def rate(name: str) -> str:
 def alarms(title: str, *matchers: str, span: str = "") -> table.Panel:
     """Alarms with their bit rates: those open now, or all within a span."""
     labels = metric("alarm", *matchers)
-    size = metric("alarm_observed_bits_per_second", *matchers)
+    size = metric("alarm_observed_bytes_per_second", *matchers)
     if span:
         labels, size = (f"max_over_time({series}[{span}])" for series in (labels, size))
     return listing(
         title,
-        f"{labels} * on (id, prefix) group_left () {size}",
+        bits(f"{labels} * on (id, prefix) group_left () {size}"),
         ["severity", "prefix", "name", "direction", "kind", "vector", "id"],
         "at its height",
         "bps",
@@ -61,18 +66,18 @@ def overview() -> Dashboard:
         for number, name in enumerate(STATES)
     )
     words = dict(enumerate((name.capitalize(), colour) for name, colour in STATES.items()))
-    traffic = "traffic_bits_per_second"
+    traffic = "traffic_bytes_per_second"
     return board(
         "overview",
         "overview",
         figure("State", state, words=words),
         figure("Critical alarms", metric("open_alarms", 'severity="critical"'), above_zero="red"),
         figure("Warnings", metric("open_alarms", 'severity="warning"'), above_zero="orange"),
-        figure("Inbound", metric(traffic, 'direction="in"'), "bps"),
-        figure("Outbound", metric(traffic, 'direction="out"'), "bps"),
+        figure("Inbound", bits(metric(traffic, 'direction="in"')), "bps"),
+        figure("Outbound", bits(metric(traffic, 'direction="out"')), "bps"),
         figure("Silent exporters", f"sum(1 - {metric('exporter_up')})", above_zero="orange"),
         alarms("Open alarms"),
-        graph("Bits", "bps", {"{{direction}}": metric(traffic)}),
+        graph("Bits", "bps", {"{{direction}}": bits(metric(traffic))}),
         graph("Packets", "pps", {"{{direction}}": metric("traffic_packets_per_second")}),
         alarms("Alarms in this time range", span="$__range"),
     ).with_variable(page_address())
@@ -82,27 +87,32 @@ def prefix() -> Dashboard:
     chosen = 'prefix="$prefix"'
     graphs = [
         graph(
-            f"{heading} {measure}",
+            f"{heading} {title}",
             unit,
             {
-                line: metric(f"prefix_{line}_{measure}_per_second", chosen, f'direction="{way}"')
+                line: scaled(
+                    metric(f"prefix_{line}_{measure}_per_second", chosen, f'direction="{way}"')
+                )
                 for line in ("observed", "expected")
             },
             "A prefix has metrics if it is among the first monitored ones, or during an alarm.",
         )
         for way, heading in (("in", "Inbound"), ("out", "Outbound"))
-        for measure, unit in (("bits", "bps"), ("packets", "pps"))
+        for title, measure, scaled, unit in (
+            ("bits", "bytes", bits, "bps"),
+            ("packets", "packets", str, "pps"),
+        )
     ]
     return (
         board("prefix", "prefix", *graphs, alarms("Alarms at $prefix", chosen, span="$__range"))
-        .with_variable(variable("prefix", metric("prefix_observed_bits_per_second")))
+        .with_variable(variable("prefix", metric("prefix_observed_bytes_per_second")))
         .with_variable(page_address())
     )
 
 
 def bursts() -> Dashboard:
     tail_index = metric("burst_source_tail_index")
-    hourly_peak = metric("burst_source_expected_peak_bits_per_second")
+    hourly_peak = bits(metric("burst_source_expected_peak_bytes_per_second"))
     return board(
         "bursts",
         "bursts",
@@ -131,7 +141,7 @@ def bursts() -> Dashboard:
         ),
         listing(
             "Largest bursts in this time range",
-            f"max_over_time({metric('burst_peak_bits_per_second')}[$__range])",
+            bits(f"max_over_time({metric('burst_peak_bytes_per_second')}[$__range])"),
             ["source", "kind", "direction"],
             "peak",
             "bps",

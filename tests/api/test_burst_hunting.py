@@ -49,5 +49,5 @@ def test_the_hunter_settles_on_the_heavy_tail_and_its_bursts_are_published(serve
         if sample.labels.get("source", "router7") == "router7"
     }
     assert metrics["bursts_total"] >= len(bursts)
-    assert metrics["burst_peak_bits_per_second"] == pytest.approx(bursts[0]["bits_per_second"])
+    assert 8 * metrics["burst_peak_bytes_per_second"] == pytest.approx(bursts[0]["bits_per_second"])
     assert metrics["burst_source_tail_index"] == pytest.approx(favourite["tail_index"], rel=0.1)

@@ -44,10 +44,10 @@ HELP = {
     "alarm": "1 for each of the gravest open alarms.",
     "bursts_total": "Bursts caught.",
     "burst_source_tail_index": "The lower, the heavier the tail of the source's peaks.",
-    "burst_source_expected_peak_bits_per_second": "The peak to expect once an hour.",
+    "burst_source_expected_peak_bytes_per_second": "The peak to expect once an hour.",
     "burst_source_watched_total": "Times that the source was watched closely.",
     "burst_source_bursts_total": "Bursts caught at the source.",
-    "burst_peak_bits_per_second": "The latest burst caught at the source.",
+    "burst_peak_bytes_per_second": "The latest burst caught at the source.",
     "exporter_up": "0 if the exporter is silent, or none of its records count.",
     "exporter_last_heard_timestamp_seconds": "When the exporter was last heard.",
     "exporter_records_total": "The exporter's records that reached the detector.",
@@ -73,7 +73,7 @@ HELP = {
     "output_delivered_total": "Notifications delivered.",
     "output_failures_total": "Failed attempts at delivery.",
 }
-for _unit in ("bits", "packets", "flows"):
+for _unit in ("bytes", "packets", "flows"):
     HELP[f"traffic_{_unit}_per_second"] = "Of all monitored prefixes."
     for _side in ("observed", "expected"):
         HELP[f"alarm_{_side}_{_unit}_per_second"] = "Of an open alarm, at its height."
@@ -148,9 +148,14 @@ def _alarms(view: EngineView) -> list[Detection]:
     return [detection for detection in view.open_detections if detection.is_alarm]
 
 
+def _bytes(bits: float | None) -> float | None:
+    """Prometheus's base unit, on which `promtool check metrics` insists."""
+    return None if bits is None else bits / 8
+
+
 def _rates(subject: str, of: Detection | Tile, labels: Labels) -> Samples:
     for side, rates in (("observed", of.observed), ("expected", of.expected)):
-        yield f"{subject}_{side}_bits_per_second", rates.bits_per_second, labels
+        yield f"{subject}_{side}_bytes_per_second", _bytes(rates.bits_per_second), labels
         yield f"{subject}_{side}_packets_per_second", rates.packets_per_second, labels
 
 
@@ -176,8 +181,10 @@ def _service(status: Status, view: EngineView) -> Samples:
     }
     yield from ((name, value, {}) for name, value in plain.items())
     for direction, rates in status.traffic.items():
-        for unit, rate in rates:
-            yield f"traffic_{unit}", rate, {"direction": direction}
+        labels = {"direction": direction}
+        yield "traffic_bytes_per_second", _bytes(rates.bits_per_second), labels
+        yield "traffic_packets_per_second", rates.packets_per_second, labels
+        yield "traffic_flows_per_second", rates.flows_per_second, labels
     for socket in status.sockets:
         labels = {"address": socket.address}
         yield "udp_datagrams_total", socket.datagrams, labels
@@ -214,15 +221,15 @@ def _bursts(view: BurstsView) -> Samples:
     yield "bursts_total", view.bursts_total, {}
     for source in view.sources[:MAX_SOURCES]:
         labels = {"source": source.name, "kind": source.kind, "direction": source.direction}
-        peak = source.expected_peak_bits_per_second
+        peak = _bytes(source.expected_peak_bits_per_second)
         yield "burst_source_tail_index", source.tail_index, labels
-        yield "burst_source_expected_peak_bits_per_second", peak, labels
+        yield "burst_source_expected_peak_bytes_per_second", peak, labels
         yield "burst_source_watched_total", source.watches, labels
         yield "burst_source_bursts_total", source.bursts, labels
     latest = {(b.source, b.kind, b.direction): b for b in reversed(view.bursts[:MAX_SOURCES])}
     for burst in latest.values():
         labels = {"source": burst.source, "kind": burst.kind, "direction": burst.direction}
-        yield "burst_peak_bits_per_second", burst.bits_per_second, labels
+        yield "burst_peak_bytes_per_second", _bytes(burst.bits_per_second), labels
 
 
 def _exporter(exporter: ExporterStatus) -> Samples:
