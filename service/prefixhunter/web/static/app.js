@@ -107,7 +107,9 @@ function warnings() {
   const { lost, heardAt, status } = page;
   if (lost) return h("p.warning", { "data-tone": "critical" }, h("b", lost), " Trying again.", heardAt && ` What you see is from ${timeOfDay(heardAt)}.`);
   const failing = status?.outputs.filter((output) => output.problem).map((output) => `alerts are not reaching ${output.name}.`);
-  return status && [...status.problems, ...failing, ...status.notices].map((text) => h("p.warning", { "data-tone": "warning" }, capital(text)));
+  // An open alarm takes the banner that would otherwise say so.
+  const blind = status?.open_alarms > 0 && status.exporters.every(needsAttention) ? ["no flows are arriving, so open alarms may be over, and a new attack would go unseen."] : [];
+  return status && [...blind, ...status.problems, ...failing, ...status.notices].map((text) => h("p.warning", { "data-tone": "warning" }, capital(text)));
 }
 
 mount("top", topBar);

@@ -18,7 +18,10 @@ const NOTICEABLE_COLLATERAL = 0.05;
 export const detectionLink = (id) => `#/detections/${encodeURIComponent(id)}`;
 export const cutsNormalTraffic = (rule) => rule.normal_share > NOTICEABLE_COLLATERAL;
 export const ruleName = (rule) => (rule.type === "blackhole" ? "blackhole route" : "Flowspec rule");
-export const effectOf = (rule) => `It drops ${percent(rule.attack_share)} of the attack and ${percent(rule.normal_share)} of normal traffic.`;
+/** The share is an upper bound, but for a blackhole. */
+export const collateralOf = (rule) =>
+  `${rule.normal_share < 1 ? `at most ${percent(rule.normal_share)} of` : rule.type === "blackhole" ? "all" : "perhaps all"} normal traffic`;
+export const effectOf = (rule) => `Drops ${percent(rule.attack_share)} of the attack, and ${collateralOf(rule)}.`;
 const whatHappened = (d) => capital(`${directionLabel(d.direction)} ${KINDS[d.kind]}`);
 
 /** The leading vectors, in few enough words to be read at a glance. */
@@ -69,8 +72,8 @@ export function brief(d, { now, buttons, instead } = {}) {
       h("div.tools", buttons)),
     h("dl.figures",
       figure(where, h("span.address", d.prefix), d.name, oneHost && `Mostly ${host.name}`),
-      figure("How hard", [bits(d.observed), " ", h("small", packets(d.observed))], againstNormal(d)),
-      figure(what, capital(cause(d)), d.kind !== "drop" && peers > 0 && `${plural(peers, "peer")} seen${port?.share > 0.5 ? `, remote port ${port.name}` : ""}`),
+      figure("How hard, at its worst", [bits(d.observed), " ", h("small", packets(d.observed))], againstNormal(d)),
+      figure(what, capital(cause(d)), d.kind !== "drop" && peers > 0 && `At least ${plural(peers, "peer")}${port?.share > 0.5 ? `, remote port ${port.name}` : ""}`),
       figure("What to do", ...(instead ?? advice(d)))));
 }
 
@@ -84,7 +87,7 @@ const progressOf = (d, now) => h(d.ended_at ? "span.note" : "b", lasting(d, now)
 export const detectionTable = (detections, now) =>
   table([
     ["Severity", severityOf],
-    ["Prefix", linked],
+    ["Prefix", (d) => [linked(d), h("span.note.name.narrow", `${whatHappened(d)}, ${bits(d.observed)}`)]],
     ["What", (d) => [whatHappened(d), h("span.note.name", capital(cause(d)))], ".wide"],
     ["At its worst", (d) => [bits(d.observed), h("span.note.name", packets(d.observed))], ".number.wide"],
     ["Started", (d) => [dayAndTime(d.started_at), h("span.name", progressOf(d, now))], ".number"],

@@ -1,6 +1,6 @@
 // One detection in full, on the live page and in reports.
 
-import { brief, cutsNormalTraffic, detectionLink, ruleName } from "./brief.js";
+import { brief, collateralOf, cutsNormalTraffic, detectionLink, ruleName } from "./brief.js";
 import { trafficCard } from "./chart.js";
 import { h } from "./dom.js";
 import { bits, capital, count, duration, fullTime, packets, percent, plural, protocolLabel, rounded, scaled, timeOfDay, vectorLabel } from "./format.js";
@@ -31,7 +31,7 @@ const SHORT_NAME = 18;
 function ruleCard(rule) {
   return card(`Suggested ${ruleName(rule)}`,
     [badge("good", `drops ${percent(rule.attack_share)} of the attack`),
-      badge(cutsNormalTraffic(rule) ? "warning" : "good", `and ${percent(rule.normal_share)} of normal traffic`)],
+      badge(cutsNormalTraffic(rule) ? "warning" : "good", `and ${collateralOf(rule)}`)],
     snippet(rule.text, "Copy rule"),
     note("In ExaBGP's syntax: put announce or withdraw before it."));
 }

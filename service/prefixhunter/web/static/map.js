@@ -35,10 +35,11 @@ setInterval(() => {
   else if (busy) update(mapState, { step: step + 1 });
 }, STEP_MS);
 
-/** The octet or group of the address that tells neighbouring parts apart. */
-function cellLabel(part) {
+/** The octet or group of the address that tells neighbouring parts apart, and the one before where it starts again. */
+function cellLabel(part, scope) {
   const [width, separator] = part.bits === 32 ? [8, "."] : [16, ":"];
-  return separator + groupsOf(part)[Math.max(0, Math.ceil(part.length / width) - 1)];
+  const [groups, last] = [groupsOf(part), Math.max(0, Math.ceil(part.length / width) - 1)];
+  return (groups[last] === "0" && scope.length < last * width ? groups[last - 1] : "") + separator + groups[last];
 }
 
 function walkCaption(walk, step, done) {
@@ -47,43 +48,52 @@ function walkCaption(walk, step, done) {
   return walk.found ? [h("b", who), " found ", h("span.address", walk.found)] : [h("b", who), " found nothing in ", h("span.address", walk.steps[0].prefix)];
 }
 
-/** `outlines` are {prefix, tone} to frame: open alarms, and the host that was searched for. */
-export function addressMap(scope, tiles, direction, outlines) {
+/** The map's cells, worked out once for each answer and not for each frame. `alarms` are the open ones. */
+export function mapOf(scope, tiles, direction, alarms) {
   const parsed = tiles.map((tile) => [parsePrefix(tile.prefix), tile]);
   const length = parsed.length ? Math.max(...parsed.map(([part]) => part.length)) : Math.min(scope.length + MAP_BITS, leafLength(scope));
-  const cells = 2 ** (length - scope.length);
-  const columns = 2 ** Math.ceil((length - scope.length) / 2);
-  const rows = cells / columns;
   const tileAt = new Map(parsed.map(([part, tile]) => [indexIn(scope, length, part), tile]));
-  const alarmed = outlines.filter(({ tone }) => tone !== "info").map(({ prefix }) => parsePrefix(prefix));
   const busiest = Math.max(1, ...tiles.map((tile) => tile.observed.packets_per_second));
-
-  function describe(index) {
-    const tile = tileAt.get(index);
-    const name = `${prefixText(partOf(scope, length, index))}${tile?.name ? ` (${tile.name})` : ""}`;
-    if (!tile) return `${name}: no ${directionLabel(direction)} traffic`;
-    return `${name}: ${bits(tile.observed)}, ${packets(tile.observed)}; expected ${packets(tile.expected)}`;
-  }
+  const outlines = alarms.filter((d) => d.direction === direction).map((d) => ({ prefix: parsePrefix(d.prefix), tone: d.severity }));
 
   /** The detector stops scoring what is in an open alarm, so the alarm itself colours those cells. */
   function heat(part, tile) {
-    if (alarmed.some((prefix) => holds(part, prefix) || (tile && holds(prefix, part)))) return "alarm";
+    const hit = outlines.filter(({ prefix }) => holds(part, prefix) || (tile && holds(prefix, part)));
+    if (hit.length) return hit.every(({ prefix }) => holds(prefix, scope)) ? "within" : "alarm";
     return !tile ? "idle" : tile.unusual >= UNUSUAL_FROM ? "unusual" : "normal";
   }
 
-  function cell(index) {
+  const cells = Array.from({ length: 2 ** (length - scope.length) }, (_, index) => {
     const [part, tile] = [partOf(scope, length, index), tileAt.get(index)];
-    const point = () => update(mapState, { pointed: index });
-    return h("a.cell", {
+    const traffic = tile ? `${bits(tile.observed)}, ${packets(tile.observed)}; expected ${packets(tile.expected)}` : `no ${directionLabel(direction)} traffic`;
+    return {
+      label: cellLabel(part, scope),
       href: prefixLink(prefixText(part), direction),
-      "aria-label": describe(index),
-      tabindex: index === mapState.focused % cells ? 0 : -1,
-      "data-heat": heat(part, tile),
-      "--busy": tile ? Math.sqrt(tile.observed.packets_per_second / busiest).toFixed(1) : 0,
-      onpointerenter: point,
+      about: `${prefixText(part)}${tile?.name ? ` (${tile.name})` : ""}: ${traffic}`,
+      heat: heat(part, tile),
+      busy: tile ? Math.sqrt(tile.observed.packets_per_second / busiest).toFixed(1) : 0,
+    };
+  });
+  return { scope, direction, length, cells, outlines };
+}
+
+/** `searched` is a host to frame among its neighbours, if any. */
+export function addressMap({ scope, direction, length, cells, outlines }, searched) {
+  const columns = 2 ** Math.ceil((length - scope.length) / 2);
+  const rows = cells.length / columns;
+  const unpoint = () => update(mapState, { pointed: null });
+
+  const cell = ({ label, href, about, heat, busy }, index) =>
+    h("a.cell", {
+      href,
+      "aria-label": about,
+      tabindex: index === mapState.focused % cells.length ? 0 : -1,
+      "data-heat": heat,
+      "--busy": busy,
+      onpointerenter: () => update(mapState, { pointed: index }),
       onfocus: () => update(mapState, { pointed: index, focused: index }),
-    }, cellLabel(part));
-  }
+      onblur: unpoint,
+    }, label);
 
   /** The place of a prefix on the map, or null if it is elsewhere. */
   function rectangle(prefix) {
@@ -108,18 +118,17 @@ export function addressMap(scope, tiles, direction, outlines) {
   const { walk, step, pointed } = mapState;
   const current = walk?.direction === direction ? walk.steps[Math.min(step, walk.steps.length - 1)] : null;
   const walker = current && rectangle(parsePrefix(current.prefix));
-  const unpoint = () => update(mapState, { pointed: null });
   return [
     h("div.map", { "--columns": columns },
       h("div.cells", { role: "group", "aria-label": `Parts of ${prefixText(scope)}; arrow keys move, Enter zooms in`, onkeydown, onpointerleave: unpoint },
-        Array.from({ length: cells }, (_, index) => cell(index))),
+        cells.map(cell)),
       h("div.frame.walker", { ...walker, hidden: !walker, "data-resting": walker && step >= walk.steps.length + LINGER_STEPS }),
-      outlines.map(({ prefix, tone }) => {
-        const place = rectangle(parsePrefix(prefix));
+      [...outlines, ...(searched ? [{ prefix: searched, tone: "info" }] : [])].map(({ prefix, tone }) => {
+        const place = rectangle(prefix);
         return place && h("div.frame", { ...place, "data-tone": tone });
       })),
     h("div.map-footer",
-      h("p.note", pointed !== null && pointed < cells ? describe(pointed) : walker ? walkCaption(walk, current, step >= walk.steps.length) : `Each cell is a /${length}. Choose one to zoom in.`),
+      h("p.note", cells[pointed]?.about ?? (walker ? walkCaption(walk, current, step >= walk.steps.length) : `Each cell is a /${length}. Choose one to zoom in.`)),
       h("div.legend", h("span", { "data-heat": "normal" }, "Normal"), h("span", { "data-heat": "unusual" }, "Unusual"), h("span", { "data-heat": "alarm" }, "In an alarm"))),
   ];
 }

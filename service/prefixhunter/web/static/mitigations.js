@@ -1,7 +1,7 @@
 // What the service has done, or offers to do, about a detection.
 
 import { get, request } from "./api.js";
-import { effectOf } from "./brief.js";
+import { effectOf, ruleName } from "./brief.js";
 import { asAdmin, askReason } from "./dialog.js";
 import { h } from "./dom.js";
 import { capital, dayAndTime, duration } from "./format.js";
@@ -17,7 +17,7 @@ export function mitigationAdvice(mitigations) {
   if (active?.confirmed) return [active.rule.type === "blackhole" ? "Already blackholed" : "Already filtered", `Since ${dayAndTime(active.since)}, for ${duration(active.hold_seconds)} at least.`];
   if (active) return ["Check the mitigation", `The rule has not been taken by ${active.target}.`];
   const waiting = mitigations.find((m) => m.state === "proposed");
-  return waiting && ["A rule awaits approval", effectOf(waiting.rule)];
+  return waiting && [`A ${ruleName(waiting.rule)} awaits approval`, effectOf(waiting.rule)];
 }
 
 function changeButton({ id, state, rule }, access) {

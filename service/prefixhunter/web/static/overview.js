@@ -7,7 +7,7 @@ import { asAdmin, attempt } from "./dialog.js";
 import { h } from "./dom.js";
 import { vectorCard } from "./evidence.js";
 import { capital, directionLabel, plural } from "./format.js";
-import { addressMap, followWalks, mapScope, prefixLink } from "./map.js";
+import { addressMap, followWalks, mapOf, mapScope, prefixLink } from "./map.js";
 import { loadMitigations } from "./mitigations.js";
 import { around, holds, parsePrefix, prefixText } from "./prefix.js";
 import { stateBanner } from "./state.js";
@@ -49,7 +49,8 @@ export async function loadOverview({ subject, query }, { status }) {
     suspect.state === "detected" && loadMitigations(suspect.detection),
   ]);
   followWalks(walks, scope, direction);
-  return { networks, network, suspect, mitigations, open, latest, demo, asked, scope, direction, report, tiles: (wider || report).traffic[direction]?.children ?? [] };
+  const map = mapOf(scope, (wider || report).traffic[direction]?.children ?? [], direction, open);
+  return { networks, network, suspect, mitigations, open, latest, demo, asked, direction, report, map };
 }
 
 function notMonitored({ subject, asked, inside }) {
@@ -59,12 +60,11 @@ function notMonitored({ subject, asked, inside }) {
     h("ul", inside.slice(0, NETWORKS_OFFERED).map(({ text, name }) => h("li", h("a.address", { href: prefixLink(text, "in") }, text), " ", name))));
 }
 
-function mapCard({ networks, network, scope, direction, report, tiles, open }) {
+function mapCard({ networks, network, direction, report, map }) {
   const go = (text, way) => location.assign(prefixLink(text, way));
   const here = parsePrefix(report.prefix);
   const lengths = Array.from({ length: here.length }, (_, length) => length).filter((length) => length === network.length || (length > network.length && length % 8 === 0));
   const trail = lengths.map((length) => prefixText(around(here, length)));
-  const outlines = open.filter((d) => d.direction === direction).map((d) => ({ prefix: d.prefix, tone: d.severity }));
   const offered = [network, ...networks.slice(0, NETWORKS_OFFERED).filter((other) => other !== network)];
   return card(
     [trail.slice(-3).map((text) => [h("a.address", { href: prefixLink(text, direction) }, text), h("span.note", " › ")]),
@@ -72,7 +72,7 @@ function mapCard({ networks, network, scope, direction, report, tiles, open }) {
     [networks.length > 1 && h("select", { "aria-label": "Network", onchange: ({ target }) => { go(target.value, direction); target.selectedIndex = 0; } },
       h("option", { value: network.text }, plural(networks.length, "network")), offered.map(({ text, name }) => h("option", { value: text }, text, name && ` ${name}`))),
     choice("Direction", { in: "Inbound", out: "Outbound" }, direction, (way) => go(report.prefix, way))],
-    addressMap(scope, tiles, direction, here.length > scope.length ? [...outlines, { prefix: report.prefix, tone: "info" }] : outlines));
+    addressMap(map, here.length > map.scope.length && here));
 }
 
 function alarmsCard({ asked, open, latest }, now) {

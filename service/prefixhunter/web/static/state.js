@@ -44,6 +44,7 @@ export function stateBanner({ status, access }, { state, prefix, detection }, mi
         now: status.clock,
         instead: mitigationAdvice(mitigations),
         buttons: [
+          status.open_alarms > 1 && h("a.others", { href: "#/detections?state=open" }, `${plural(status.open_alarms - 1, "other alarm")} open`),
           detection.rule && copyButton("Copy rule", detection.rule.text),
           acknowledgeButton(detection, access),
           h("a.button.primary", { href: detectionLink(detection.id) }, "Details"),
