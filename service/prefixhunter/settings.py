@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Self, get_origin
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationError, model_validator
 
 from prefixhunter.addresses import join_address, split_address
+from prefixhunter.cluster.settings import BrokerUrl, ClusterSettings, Role
 from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.flows.text.settings import InputSettings
 from prefixhunter.flows.wire.settings import WireSettings
@@ -28,7 +29,10 @@ VARIABLE_PREFIX = "PREFIXHUNTER_"
 FLAG_NAMES = {"alertmanager": "alertmanagers", "webhook": "webhooks"}
 TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,512}")  # the characters of RFC 6750
 PREFIX_LISTS = ("networks", "ignore_local", "ignore_remote")
-PATHS = ("state", "tls_certificate", "tls_key", "mitigation.script", "mitigation.exabgp.pipe")
+PATHS = (
+    *("state", "tls_certificate", "tls_key", "mitigation.script", "mitigation.exabgp.pipe"),
+    *(f"cluster.{key}" for key in ("credentials", "tls_ca", "tls_certificate", "tls_key")),
+)
 
 
 def _token(token: SecretStr) -> SecretStr:
@@ -69,6 +73,11 @@ class Settings(OutputSettings, DetectionSettings):
     max_waiting_records: int = Field(1_000_000, ge=1)
     """Past this many records waiting for the detector, senders are told to try again."""
 
+    nats: tuple[BrokerUrl, ...] = ()
+    """The servers of a broker. With them, the service is one node of a cluster."""
+    role: Role | None = None
+
+    cluster: ClusterSettings = ClusterSettings()
     input: InputSettings = InputSettings()
     wire: WireSettings = WireSettings()
     kafka: KafkaSettings = KafkaSettings()
@@ -78,6 +87,8 @@ class Settings(OutputSettings, DetectionSettings):
     def _consistent(self) -> Self:
         if self.tls_key and not self.tls_certificate:
             raise ValueError("tls_key needs tls_certificate")
+        if bool(self.nats) != bool(self.role):
+            raise ValueError("a node of a cluster needs both --nats URL and --role ingest|detect")
         if self.admin_token and self.admin_token in (self.ingest_token, self.read_token):
             raise ValueError("admin_token must differ from the other tokens")
         return self

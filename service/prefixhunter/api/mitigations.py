@@ -30,8 +30,7 @@ def router(mitigator: Mitigator) -> APIRouter:
     routes = APIRouter(prefix="/v1/mitigations", tags=["mitigation"])
 
     def answer(mitigations: list[Mitigation]) -> Mitigations:
-        mode = mitigator.guards.settings.mode if mitigator.guards.targets else "off"
-        return Mitigations(mode=mode, mitigations=tuple(mitigations))
+        return Mitigations(mode=mitigator.mode, mitigations=tuple(mitigations))
 
     @routes.get("", dependencies=[READ])
     def list_mitigations(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
+from prefixhunter.cluster.views import ClusterStatus
 from prefixhunter.detect.detection import Kind, Rates, Severity
 from prefixhunter.detect.settings import Direction
 from prefixhunter.detect.views import ExporterActivity, State
@@ -83,6 +84,8 @@ class Status(Frozen):
     refused_datagrams: DatagramRefusals = DatagramRefusals()
     exporters: tuple[ExporterStatus, ...] = ()
     outputs: tuple[OutputHealth, ...] = ()
+    cluster: ClusterStatus | None = None
+    """In a cluster the counts of records are this node's, and the rest is the whole network's."""
 
 
 def exporter_statuses(

@@ -11,15 +11,18 @@ from prefixhunter.sources.kafka import KafkaSource
 from prefixhunter.sources.udp import UdpListener
 from prefixhunter.store.snapshots import Snapshots
 
+Sink = Callable[[FlowBatch], None]
+
 
 class Inputs:
-    def __init__(self, settings: Settings, sink: Callable[[FlowBatch], None]) -> None:
+    def __init__(self, settings: Settings, sink: Sink, sure_sink: Sink | None = None) -> None:
+        """Kafka's offsets are committed once `sure_sink` returns."""
         self._settings = settings
         self._started = ExitStack()
         self.templates = Snapshots(settings.state, "templates")
         self.decoder = Decoder(settings.wire, live=settings.clock == "wall")
         self.udp = UdpListener([*map(split_address, settings.udp)], self.decoder, sink)
-        self.kafka = KafkaSource(settings.kafka, settings.input, sink)
+        self.kafka = KafkaSource(settings.kafka, settings.input, sure_sink or sink)
 
     def start(self) -> None:
         with ExitStack() as started:

@@ -29,6 +29,7 @@ from prefixhunter.flows.clocks import WallClock
 from prefixhunter.flows.exporters import ExporterStage
 from prefixhunter.outputs.dispatch import Outputs
 from prefixhunter.outputs.tally import Tally
+from prefixhunter.outputs.worker import OutputHealth
 from prefixhunter.runner import Runner
 from prefixhunter.settings import Settings
 from prefixhunter.store.folder import StateFolder
@@ -42,7 +43,7 @@ MAINTENANCE_SECONDS = 10.0
 CLOCK_SLACK_SECONDS = 3600.0
 """Saved state that is further ahead of the wall clock would stop detection until it caught up."""
 FIXED = (
-    *("listen", "udp", "state", "tick", "clock", "kafka"),
+    *("listen", "udp", "state", "tick", "clock", "kafka", "nats", "role", "cluster"),
     *("max_body_bytes", "max_connections", "max_waiting_records"),
 )
 """The settings that a reload cannot change."""
@@ -133,7 +134,7 @@ class Service:
         if fixed := [key for key in FIXED if getattr(settings, key) != getattr(self.settings, key)]:
             raise ValueError(f"changing {', '.join(fixed)} needs a restart")
         swap_front = self._front.prepare(settings)
-        swap_outputs = self._outputs.prepare(settings.outputs, settings.networks)
+        swap_outputs = self._prepare_outputs(settings)
         self.runner.reconfigure(settings.detection).result()
         swap_front()
         self._stage.reconfigure(settings.wire)
@@ -189,8 +190,14 @@ class Service:
             exporters=exporter_statuses(
                 view.exporters, wire.exporters, self._stage.health(), clocks
             ),
-            outputs=self._outputs.health(),
+            outputs=self._output_health(),
         )
+
+    def _output_health(self) -> tuple[OutputHealth, ...]:
+        return self._outputs.health()
+
+    def _prepare_outputs(self, settings: Settings) -> Callable[[], None]:
+        return self._outputs.prepare(settings.outputs, settings.networks)
 
     def _restored(self) -> Engine:
         engine = Engine(self.settings.detection)

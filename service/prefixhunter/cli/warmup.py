@@ -19,6 +19,7 @@ PARTS = {
     "engine": "prefixhunter.simulate.rehearsal",
     "text": "prefixhunter.flows.text.parse",
     "udp": "prefixhunter.sources.udp",
+    "cluster": "prefixhunter.cluster.layout",
 }
 """Modules with a `warm_up()`, the slowest to compile first."""
 

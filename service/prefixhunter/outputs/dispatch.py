@@ -34,6 +34,8 @@ class Outputs:
         self._settings, self._store, self._folder = settings, store, folder
         self._mitigating: list[Worker] = [self.mitigator, *self.mitigator.reconcilers.values()]
         self._followers: list[Follower] = []
+        self.permitted: Callable[[], bool] = lambda: True
+        """Asked before each step of each output. Set it before `start`."""
 
     def start(self) -> None:
         """Call it once the store is open, and before any new event is recorded."""
@@ -41,6 +43,7 @@ class Outputs:
         forget_all_but(self._followers, self._store)
         self.mitigator.load()
         for worker in (*self._followers, *self._mitigating):
+            worker.permitted = self.permitted
             worker.start()
 
     def wake(self) -> None:
@@ -79,6 +82,7 @@ class Outputs:
         _stop(old for old in self._followers if old not in built)
         for follower in built:
             if follower not in self._followers:
+                follower.permitted = self.permitted
                 follower.start()
         self._followers = built
         forget_all_but(built, self._store)

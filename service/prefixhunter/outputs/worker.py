@@ -3,6 +3,7 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from prefixhunter.model import Frozen
 from prefixhunter.store.errors import StateError
@@ -30,6 +31,8 @@ class Worker(ABC):
         self.name = name
         self.delivered = self.failures = 0
         self.problem: str | None = None
+        self.permitted: Callable[[], bool] = lambda: True
+        """False once another node of a cluster may have taken over."""
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
@@ -69,7 +72,7 @@ class Worker(ABC):
             self._woken.clear()
             last = self._stopping.is_set()
             try:
-                wait = self.step()
+                wait = self.step() if self.permitted() else None
             except Exception as error:
                 self._failed(error)
                 wait, retry = retry, min(2 * retry, LAST_RETRY_SECONDS)

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,8 @@ class Database:
         self.lock = threading.RLock()
         self.problem: str | None = None
         """Why the last write failed, until one succeeds."""
+        self.share: Callable[[str, str, str | None], None] = lambda kind, key, body: None
+        """Hands a document to the other nodes of a cluster, or raises StateError."""
 
     def open(self) -> None:
         try:
@@ -68,6 +70,15 @@ class Database:
     def rows(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         with self.lock:
             return self._connection.execute(sql, values).fetchall()
+
+    def put_document(self, kind: str, key: str, body: str | None) -> bool:
+        """Without a body, remove it. Returns whether anything was written."""
+        with self.writing():
+            if body is None:
+                sql = "DELETE FROM documents WHERE kind = ? AND key = ? RETURNING key"
+                return bool(self.rows(sql, [kind, key]))
+            self.rows("REPLACE INTO documents VALUES (?, ?, ?)", [kind, key, body])
+            return True
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -26,12 +26,12 @@ class Documents(Generic[T]):
         return self._model.model_validate_json(rows[0][0]) if rows else None
 
     def put(self, key: str, value: T) -> None:
-        with self._database.writing():
-            sql = "REPLACE INTO documents VALUES (?, ?, ?)"
-            self._database.rows(sql, [self._kind, key, value.model_dump_json()])
+        self._write(key, value.model_dump_json())
 
     def remove(self, key: str) -> bool:
         """Whether there was one."""
-        with self._database.writing():
-            sql = "DELETE FROM documents WHERE kind = ? AND key = ? RETURNING key"
-            return bool(self._database.rows(sql, [self._kind, key]))
+        return self._write(key, None)
+
+    def _write(self, key: str, body: str | None) -> bool:
+        self._database.share(self._kind, key, body)
+        return self._database.put_document(self._kind, key, body)

@@ -106,13 +106,19 @@ class IncidentStore:
     def act(self, id: str, action: Action) -> Detection | None:
         """Record an action on an incident that has ended. Raises StateError on a full disk."""
         with self.database.lock:
-            if (detection := self.get(id)) is None:
+            if self.get(id) is None:
                 return None
             earlier = self._late_actions.get(id) or _Actions(actions=())
             self._late_actions.put(id, _Actions(actions=(*earlier.actions, action)))
-            self._stage_detection(detection)
-            self._save()
+            self.refresh(id)
             return self.get(id)
+
+    def refresh(self, id: str) -> None:
+        """Show in an incident what was done about it since it ended."""
+        with self.database.lock:
+            if detection := self.get(id):
+                self._stage_detection(detection)
+                self._save()
 
     def get(self, id: str) -> Detection | None:
         rows = self._rows("SELECT body FROM all_detections WHERE id = ?", [id])

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Literal
 
 from prefixhunter.detect.detection import SEVERITY_RANK, Action, Detection
 from prefixhunter.model import Network, moment
@@ -61,6 +62,10 @@ class Mitigator(Worker):
         self._notes: list[tuple[str, Action]] = []
         self._position = 0
         self._sighted_at = 0.0
+
+    @property
+    def mode(self) -> Literal["off", "dry-run", "manual", "automatic"]:
+        return self.guards.settings.mode if self.guards.targets else "off"
 
     def load(self) -> None:
         """Take up where the last run left off."""

@@ -1,0 +1,1 @@
+"""The same engine behind NATS JetStream: see docs/cluster.md."""
