@@ -1,6 +1,6 @@
 """The prefix tree: live counters and recent samples for every active prefix."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from prefixhunter.tree.layout import (
     FREE,
     LANES,
     METRICS,
+    PACKETS,
     RECENT,
     RUNNING,
     SPREAD,
@@ -29,6 +30,10 @@ MOST_RUNNING = 8_000_000
 """Long records under way at once; beyond that they are booked on arrival."""
 RESERVE_SHARE = 0.1
 """The last part of the cap is kept for prefixes that recur, so that a flood finds room."""
+MOST_HOSTS = 1 << 15
+"""Reading this many takes about 20 ms."""
+SCAN_SHARE = 0.005
+"""Finding the children of this share of the series costs as much as reading through them all."""
 
 STATE = np.dtype(
     [
@@ -130,7 +135,7 @@ class PrefixTree:
         self.tick += 1
         return slots, scaled_flows
 
-    def cover(self, node: Node, lanes: Iterable[int], height: int | None = None) -> Slots:
+    def cover(self, node: Node, lanes: Collection[int], height: int | None = None) -> Slots:
         """The series that add up to a node: the widest stored, or those at a stored `height`."""
         root = self.root_of(node)
         if root is None:
@@ -139,14 +144,27 @@ class PrefixTree:
         top = root.height if node == root else node.height - node.height % STRIDE
         found = self._find(node, top, lanes)
         while height is not None and top > height and len(found):
+            if self._are_many(found):
+                return self._scan(node, lanes, height, height)
             above, top = top, (top - 1) // STRIDE * STRIDE
             found = _children(self._index, self.counters, found, above, top)
         return found
 
-    def below(self, node: Node, lanes: Iterable[int]) -> Slots:
+    def hosts(self, node: Node, lanes: Collection[int]) -> Slots:
+        """A node's leaves; of very many, an even sample and those with most recent packets."""
+        found = self.cover(node, lanes, 0)
+        if len(found) <= MOST_HOSTS:
+            return found
+        packets = self.counters["sums"][found, PACKETS] + self.samples[found, PACKETS].sum(axis=1)
+        busiest = found[np.argpartition(packets, -MOST_HOSTS // 64)[-MOST_HOSTS // 64 :]]
+        return np.union1d(busiest, found[:: len(found) // MOST_HOSTS + 1])
+
+    def below(self, node: Node, lanes: Collection[int]) -> Slots:
         """Every series at or inside a node."""
         levels = [self.cover(node, lanes)]
         while len(found := levels[-1][self.counters["height"][levels[-1]] > 0]):
+            if self._are_many(found):
+                return self._scan(node, lanes, 0, node.height)
             heights = self.counters["height"][found]
             levels.append(
                 np.concatenate(
@@ -161,7 +179,7 @@ class PrefixTree:
             )  # fmt: skip
         return np.concatenate(levels)
 
-    def above(self, node: Node, lanes: Iterable[int]) -> Slots:
+    def above(self, node: Node, lanes: Collection[int]) -> Slots:
         """Every series that holds a node and is wider."""
         found = [self.cover(node, lanes)]
         while len(found[-1]):
@@ -191,6 +209,17 @@ class PrefixTree:
         wanted = np.fromiter(lanes, np.int64)
         first, heights = np.array([[node.first], [node.height]], np.uint64)
         return _find(self._index, self.counters, first, heights, node.height - height, wanted)
+
+    def _are_many(self, slots: Slots) -> bool:
+        return len(slots) > max(SCAN_SHARE * self.used, 256)
+
+    def _scan(self, node: Node, lanes: Iterable[int], lowest: int, highest: int) -> Slots:
+        counters, wanted = self.counters[: self.used], np.zeros(LANES, np.bool_)
+        wanted[list(lanes)] = True
+        heights = counters["height"].copy()
+        found = (heights >= lowest) & (heights <= highest) & wanted[counters["lane"]]
+        found &= counters["first"] - np.uint64(node.first) <= np.uint64(node.last - node.first)
+        return np.flatnonzero(found).astype(np.int32)
 
     def _reindex(self, size: int) -> None:
         self._index = np.full(size, -1, np.int32)
