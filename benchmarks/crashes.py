@@ -100,7 +100,7 @@ class Trial(Served):
             assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             rows = database.execute("SELECT body FROM detections WHERE severity > 0").fetchall()
         stored = {d["id"]: ip_network(d["prefix"]) for d in (json.loads(row) for (row,) in rows)}
-        told, bodies = {body["id"] for body in self.inbox.bodies}, defaultdict(set)
+        told, bodies = {body["id"]: body for body in self.inbox.bodies}, defaultdict(set)
         for headers, body in self.inbox.taken:
             bodies[headers["Webhook-Id"]].add(body)
         counts = [sum(map(e.prefix.overlaps, stored.values())) for e in self.traffic.episodes]
@@ -109,8 +109,9 @@ class Trial(Served):
             "alarms": len(stored),
             "floods_without_alarm": counts.count(0),
             "floods_with_several_alarms": sum(count > 1 for count in counts),
-            "announced_but_not_stored": len(told - stored.keys()),
-            "stored_but_not_announced": len(stored.keys() - told),
+            "drops_and_shape_changes": sum(body["kind"] != "surge" for body in told.values()),
+            "announced_but_not_stored": len(told.keys() - stored.keys()),
+            "stored_but_not_announced": len(stored.keys() - told.keys()),
             "ids_with_two_bodies": sum(len(seen) > 1 for seen in bodies.values()),
             "deliveries": len(self.inbox.taken),
             "redeliveries": len(self.inbox.taken) - len(bodies),

@@ -13,10 +13,11 @@ from prefixhunter.outputs.mitigation.mitigator import Mitigator
 from prefixhunter.outputs.options import MitigationSettings
 from prefixhunter.simulate.settings import TrafficSettings
 from prefixhunter.simulate.traffic import Traffic
+from prefixhunter.store.incidents import DetectionFilter
 from tests.outputs.rigs import T0
 
 NETWORKS = [ip_network("198.18.0.0/20")]
-FLOOD_AT, FLOOD_SECONDS, HOLD_SECONDS = T0 + 900, 700, 120
+FLOOD_AT, FLOOD_SECONDS, HOLD_SECONDS = T0 + 400, 300, 60
 
 
 class Inline:
@@ -56,7 +57,7 @@ def test_a_blackhole_that_hides_the_flood_does_not_flap(store, gobgp, exabgp, un
     mitigator.load()
     routes, blackholed, changes = mitigator.reconcilers["exabgp"], False, []
     routes.start()
-    for now, batch in traffic.batches(T0, FLOOD_AT + 1300, 1):
+    for now, batch in traffic.batches(T0, FLOOD_AT + 560, 1):
         batch.rows["trusted"] = True
         if blackholed:
             batch = batch.select(
@@ -75,9 +76,6 @@ def test_a_blackhole_that_hides_the_flood_does_not_flap(store, gobgp, exabgp, un
     announced, withdrawn = np.array(changes).reshape(-1, 2).T
     assert list(withdrawn - announced) == [HOLD_SECONDS, 2 * HOLD_SECONDS, 4 * HOLD_SECONDS]
     assert max(announced - [0, *withdrawn[:-1]]) <= 10  # seconds of flood that came through
-    alarms = {
-        e.detection.id: e.detection for e in store.events_since(0, 9999) if e.detection.is_alarm
-    }
-    [incident] = alarms.values()
+    [incident] = store.page(DetectionFilter(min_severity="warning", prefix=prefix)).detections
     assert incident.prefix == prefix and incident.ended_at
     assert [a.action for a in incident.actions] == ["mitigation active", "mitigation released"] * 3
