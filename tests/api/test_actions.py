@@ -38,7 +38,9 @@ def test_expectations_are_declared_listed_kept_and_revoked(serve, announce):
     assert http.delete(f"/v1/expectations/{declared['id']}?who=noc").status_code == 204
     assert http.delete(f"/v1/expectations/{declared['id']}").status_code == 404
     assert http.get("/v1/expectations").json()["expectations"] == [derived]
-    assert http.post("/v1/relearn", json={"prefix": "198.18.4.0/24"}).status_code == 204
+    as_curl = {"Content-Type": "application/x-www-form-urlencoded"}
+    body = '{"prefix": "198.18.4.0/24"}'
+    assert http.post("/v1/relearn", content=body, headers=as_curl).status_code == 204
     assert [
         (a["action"], a["who"], a["why"]) for a in http.get("/v1/actions").json()["actions"]
     ] == [

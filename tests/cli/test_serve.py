@@ -11,6 +11,8 @@ import httpx
 import pytest
 
 from prefixhunter.cli.main import main
+from prefixhunter.store import database, snapshots
+from prefixhunter.store.errors import StateError
 from prefixhunter.store.snapshots import Snapshots
 
 TOKEN = "0123456789abcdef-admin"
@@ -90,3 +92,25 @@ def test_a_failing_disk_is_reported_while_flows_are_still_taken(serve, until, tm
     assert http.post("/v1/flows", json=record).is_success
     blocker.rmdir()
     until(lambda: http.get("/healthz").is_success)
+
+
+def test_damaged_state_falls_back_and_newer_state_is_left_untouched(serve, tmp_path, monkeypatch):
+    state = tmp_path / "state"
+    for second in (0, 10):
+        live = serve(clock="event")
+        rows = [{"dst_addr": "198.18.0.1", "packets": 1, "end": 1e9 + second + n} for n in range(5)]
+        live.http.post("/v1/flows", json=rows)
+        live.stop()
+    (state / "engine.npz").write_bytes((state / "engine.npz").read_bytes()[:-100])
+    live = serve(clock="event")
+    status = live.http.get("/v1/status").json()
+    assert "engine.npz is damaged" in status["notices"][0]
+    assert status["clock"] == "2001-09-09T01:46:44Z"
+    live.stop()
+
+    before = {path: path.read_bytes() for path in state.iterdir()}
+    for part in (snapshots, database):
+        with monkeypatch.context() as older, pytest.raises(StateError, match="newer prefixhunter"):
+            older.setattr(part, "FORMAT", 0)
+            serve(clock="event")
+        assert {path: path.read_bytes() for path in state.iterdir()} == before

@@ -9,6 +9,7 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from prefixhunter.api import detections, events, expectations, flows, health, page, traffic
 from prefixhunter.api.access import Gate, Policy
@@ -20,6 +21,7 @@ from prefixhunter.store.errors import StateError
 
 MAX_BODY_BYTES = 1 << 20
 """Of everything but flows."""
+FORM = (b"content-type", b"application/x-www-form-urlencoded")
 
 DESCRIPTION = """
 Flows in, the anomalous prefix out.
@@ -40,7 +42,7 @@ def create_app(
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},  # which would call a third party
         max_body_size=MAX_BODY_BYTES,
-        strict_content_type=False,  # `curl -d` should work, and the Gate keeps other pages out
+        strict_content_type=False,  # the Gate keeps other pages out
         separate_input_output_schemas=False,
         responses=errors(400, 401, 403, 413, 422, 503),
         exception_handlers={
@@ -53,7 +55,18 @@ def create_app(
     for router in (flows.router(intake), *own, *routers, page.router(backend)):
         app.include_router(router)
     _add_examples(app)
-    return Gate(flows.Shortcut(app, intake), policy)
+    return Gate(flows.Shortcut(_forms_as_json(app), intake), policy)
+
+
+def _forms_as_json(app: ASGIApp) -> ASGIApp:
+    """`curl -d` calls its body a form, and no route takes one."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        if FORM in scope.get("headers", ()):
+            scope["headers"] = [header for header in scope["headers"] if header != FORM]
+        await app(scope, receive, send)
+
+    return call
 
 
 def _add_examples(app: FastAPI) -> None:
