@@ -1,6 +1,6 @@
 """Repeat both papers' experiments: print the tables of docs/algorithms.md and redraw its plots.
 
-python -m benchmarks.papers [searches] [bandits] [real] [steps] [--cesnet FILE]
+python -m benchmarks.papers [searches] [anomalies] [bandits] [real] [steps] [--cesnet FILE]
 """
 
 import argparse
@@ -52,7 +52,7 @@ def save(figure, name, args):
 
 
 def searches(args):
-    """Figure 2 of the TASKS paper, then other anomalies and none."""
+    """Figure 2 of the TASKS paper."""
     depths = (3, 6, 10, 13, 16)
     figure, (risk, errors) = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
     header("Samples, errors", *(f"{2**depth:,} leaves" for depth in depths))
@@ -75,11 +75,14 @@ def searches(args):
     errors.set(xlabel="Leaves", title="Wrong leaf, %")
     save(figure, "searches", args)
 
+
+def anomalies(args):
+    """PosteriorSearch on other anomalies and on none, with a known baseline and a learnt one."""
     header("1,024 leaves", *SETTINGS, "no anomaly, 8 leaves", "no anomaly")
     for name, past in [("known CDF", None), ("2,000 past samples", 2000)]:
-        find = policy(PosteriorSearch, past, budget=5000)
-        results = [measure(find, setting, 10, seeds(1000, args)) for setting in SETTINGS]
-        results += [measure(find, "shift", d, seeds(n, args), 0) for d, n in [(3, 1000), (10, 300)]]
+        find = policy(PosteriorSearch, past, budget=3000)
+        results = [measure(find, setting, 10, seeds(500, args)) for setting in SETTINGS]
+        results += [measure(find, "shift", d, seeds(n, args), 0) for d, n in [(3, 500), (10, 100)]]
         row(f"PosteriorSearch, {name}", *(f"{n:,.0f}, {e:.1%}" for n, e in results))
 
 
@@ -158,7 +161,7 @@ def steps(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (searches, bandits, real, steps)}
+    parts = {part.__name__: part for part in (searches, anomalies, bandits, real, steps)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.papers", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--cesnet", type=Path, help="CESNET-TimeSeries24 addresses, as Parquet")
