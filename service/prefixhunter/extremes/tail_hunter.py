@@ -71,4 +71,5 @@ class TailHunter(Hunter[Source]):
         reach = max(self.horizon / self._at_once**2, min(self.horizon, MIN_REACH))
         peak = tail.log_peak(reach, heaviness / (tail.count + PRIOR_COUNT) + doubt)
         # One low sample among the first few sets a threshold that would bury a large source.
-        return max(peak, math.log(largest)) + math.log(self.horizon / reach) / len(values) ** 0.5
+        peak = max(peak, math.log(largest))
+        return peak + math.log(self.horizon / reach) / math.sqrt(len(values))
