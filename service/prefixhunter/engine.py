@@ -1,6 +1,6 @@
 """The engine: summaries and stream time in, events out. It has no clock, no I/O and no threads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from prefixhunter.flows.reduce import disjoint, step_microseconds
 from prefixhunter.flows.steps import StepQueue
 from prefixhunter.flows.summary import STEPS_PER_TICK, Summary
 from prefixhunter.model import Network, moment
+from prefixhunter.tree.series import Slots
 
 UNMONITORED_SECONDS = 600
 """With nothing heard for this long, and at least 6 ticks, open incidents are given up."""
@@ -39,6 +40,8 @@ class Engine:
         self._step = 0
         """The open step; 0 until there is a clock."""
         self._heard_step = 0
+        self.focus: Callable[[Slots], Slots] = lambda slots: slots
+        """Narrows down the series that are judged, where not all are counted exactly."""
         self.traffic = LiveTraffic(settings)
         self._incidents = Incidents(self.traffic, self._announcer)
         self._wire()
@@ -131,7 +134,7 @@ class Engine:
         replanted = disjoint(settings.networks) != self.traffic.tree.roots
         if replanted or (settings.max_series, settings.hunter) != (old.max_series, old.hunter):
             arrays, self.traffic = self.export(), LiveTraffic(settings)
-            self._incidents.traffic = self.traffic
+            self._incidents.replant(self.traffic)
             self._wire()
             self.restore(arrays)
         self.traffic.settings = settings
@@ -217,7 +220,7 @@ class Engine:
         self._step = self._heard_step = step + 1
         self._incidents.now = self._seconds(self._step)
         if self._step % STEPS_PER_TICK:
-            self._scheduler.within_tick(flagged)
+            self._scheduler.within_tick(self.focus(flagged))
 
     def _close_tick(self) -> None:
         traffic = self.traffic
@@ -225,7 +228,7 @@ class Engine:
         traffic.feeds.close_tick(traffic.tree.tick)
         if not traffic.feeds.alive:
             return
-        sampled = traffic.sample(now)
+        sampled = self.focus(traffic.sample(now))
         self._scheduler.after_tick(sampled)
         traffic.learn()
         keep_up(traffic, sampled, now)

@@ -26,11 +26,14 @@ BASELINE = np.dtype(
         ("drift", "f4", METRICS),  # the covariance two ticks apart, which averaging does not cut
         ("slow", "f4", METRICS),
         ("habit", "f4", METRICS),  # the peak that this hour brings on other days too
+        ("shade", "f4", METRICS),  # what the incidents below add
+        ("loudest", "f4", METRICS),  # the largest rise of any one host below, in one tick
+        ("loudest_at", "i4"),
         ("season", "f4"),  # 0 until the series is first seen
         ("weight", "f4"),  # samples behind the mean
         ("learnt_at", "i4"),
         ("held_until", "i4"),  # inside an incident: neither judged nor learnt
-        ("shaded_until", "i4"),  # above one: not judged, and learnt with its excess cut off
+        ("shaded_until", "i4"),  # above one: learnt with its excess cut off
         ("unusual", "f4"),  # the largest deviation at or below, as a share of the alarm level
         ("unusual_at", "i4"),
     ],
@@ -53,8 +56,8 @@ class Baselines:
         """Learn the zeros since each series was last seen, unless an `absent` exporter feeds it."""
         tree = self.tree
         _catch_up(
-            slots, tree.tick - 1, np.uint64(absent), tree.counters, tree.samples, self.table,
-            self._fade, MEMORY,
+            slots, tree.tick - 1, np.uint64(absent), tree.counters, tree.samples, tree.sampling,
+            self.table, self._fade, MEMORY, PACKET_BYTES,
         )  # fmt: skip
 
     def learn(
@@ -111,7 +114,8 @@ class Baselines:
 @borrowing
 def _catch_up(
     slots: Slots, tick: int, absent: np.uint64, counters: Table, samples: NDArray[np.float32],
-    table: Table, fade: NDArray[np.float64], memory: int,
+    sampling: NDArray[np.float32], table: Table, fade: NDArray[np.float64], memory: int,
+    packet_bytes: float,
 ) -> None:  # fmt: skip
     for slot in slots:
         base = table[slot]
@@ -142,7 +146,21 @@ def _catch_up(
             before = base.slow[k] * fade[min(gap + 1, len(fade) - 1)]
             if released:
                 before = base.mean[k] * base.season * fade[1]
-            base.slow[k] = before + (1 - fade[1]) * samples[slot, k, tick & (samples.shape[2] - 1)]
+            sample = samples[slot, k, tick & (samples.shape[2] - 1)]
+            base.slow[k] = before + (1 - fade[1]) * sample
+            rise = sample - base.mean[k] * base.season
+            unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else packet_bytes)
+            if rise < 2.5 * unit or counters[slot].height or base.held_until:
+                continue
+            up = counters[slot].parent
+            while up >= 0:
+                above = table[up]
+                if above.loudest_at != tick:
+                    above.loudest_at = tick
+                    above.loudest[0] = above.loudest[1] = above.loudest[2] = 0
+                if above.loudest[k] >= rise:
+                    break
+                above.loudest[k], up = rise, counters[up].parent
 
 
 @borrowing
@@ -169,8 +187,8 @@ def _learn(
             if k == 0:
                 scaled = scaled_flows[i] * (mean + error) / sample if sample > 0 else 0.0
             rise = base.slow[k] - mean
-            step = rate
-            if rise > 0 and rise * rise > wary * wary * (max(base.drift[k], 0) + noise / 32):
+            step, calm = rate, base.variance[k] + unit * (mean + unit / 8)
+            if rise > 0 and rise * rise > wary * wary * (max(base.drift[k], 0) + calm / 32):
                 step = rate * (wary_rate if base.weight > 256 else 1.0)
             base.mean[k] += step * error
             if k == 0:

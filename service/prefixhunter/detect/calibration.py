@@ -20,8 +20,10 @@ PROBATION = 6
 """Blocks that a maximum waits before it counts, in case it was the start of an incident."""
 MEMORY_BLOCKS = 40_000
 """A week at 1 s."""
-BINS, BIN_WIDTH = 200, 0.06
-"""Of the natural log of a score, from 0."""
+BINS, BIN_WIDTH = 240, 0.05
+"""Of log(1 + score / scale), from 0."""
+CENSORED = 1.5
+"""An incident that may be ordinary traffic counts, but as no more than this many alarm levels."""
 
 
 class Tail(NamedTuple):
@@ -29,6 +31,8 @@ class Tail(NamedTuple):
 
     floor: float
     """The level of a class that has seen nothing."""
+    scale: float
+    """Below about this, scores have a light tail, which their logs would stretch."""
     slope: float
     """The prior for the mean excess of the log score over a high threshold."""
     bend: float
@@ -50,18 +54,22 @@ class Calibration:
         self.blocks = np.zeros(self.levels.size, np.float32)
         self._waiting: deque[tuple[NDArray[np.float32], Slots]] = deque()
 
-    def strike(self, guilty: NDArray[np.bool_]) -> None:
-        """Drop the waiting maxima of series that turned out to be in an incident."""
+    def strike(self, guilty: NDArray[np.bool_], *, surely: bool) -> None:
+        """Drop, or cut down, the waiting maxima of series that turned out to be in an incident."""
         for peaks, slots in (*self._waiting, (self.peaks, self.peak_slots)):
-            peaks[guilty.take(slots, mode="clip")] = 0
+            struck = guilty.take(slots, mode="clip").nonzero()
+            peaks[struck] = (
+                0 if surely else np.minimum(peaks[struck], CENSORED * self.levels[struck])
+            )
 
     def close_block(self, probation: int) -> None:
         self._waiting.append((self.peaks.copy(), self.peak_slots.copy()))
         self.peaks[:] = 0
         while len(self._waiting) > probation:
             peaks = self._waiting.popleft()[0].ravel()
-            seen = np.flatnonzero(peaks > 1)
-            bins = np.minimum(np.log(peaks[seen]) / BIN_WIDTH, BINS - 1).astype(np.int64)
+            seen = np.flatnonzero(peaks)
+            logs = np.log1p(peaks[seen] / self.tail.scale)
+            bins = np.minimum(logs / BIN_WIDTH, BINS - 1).astype(np.int64)
             self.histogram[seen, bins] += 1
             # A class counts its blocks from its first score.
             self.blocks += (self.blocks > 0) | (peaks > 0)
@@ -78,15 +86,15 @@ class Calibration:
         """Set the levels. The first axis of the classes is the lane."""
         lanes = np.count_nonzero(self.blocks.reshape(len(self.levels), -1).any(axis=1))
         chance = alarms_per_block / (self.tail.shares * max(lanes, 1))
-        floor, slope, bend, _ = self.tail
+        floor, scale, slope, bend, _ = self.tail
         levels = self.levels.reshape(-1)
-        _fit(self.histogram, self.blocks, levels, chance, floor, slope, bend, BIN_WIDTH)
+        _fit(self.histogram, self.blocks, levels, chance, floor, scale, slope, bend, BIN_WIDTH)
 
 
 @borrowing
 def _fit(
     histogram: NDArray[np.float32], blocks: NDArray[np.float32], levels: NDArray[np.float32],
-    chance: float, floor: float, slope: float, bend: float, width: float,
+    chance: float, floor: float, scale: float, slope: float, bend: float, width: float,
 ) -> None:  # fmt: skip
     for kind in range(len(levels)):
         levels[kind] = floor
@@ -104,4 +112,4 @@ def _fit(
             excess = (total - count * low * width + 16 * slope) / (count + 16)
             rarity = max(np.log(count / (blocks[kind] * chance)), 0.0)
             reach = 2 * bend * (np.sqrt(1 + rarity / bend) - 1)
-            levels[kind] = max(floor, np.exp(low * width + excess * reach))
+            levels[kind] = max(floor, scale * np.expm1(low * width + excess * reach))

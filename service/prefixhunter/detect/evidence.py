@@ -95,7 +95,7 @@ def shares_of(cells: Table, exporters: tuple[str, ...]) -> dict[str, Any]:
     return {
         "sampled_flows": int(cells["flows"].sum()),
         "trusted_share": round(float(weight[cells["trusted"]].sum()), 4),
-        "peers": np.count_nonzero(np.unique(remote)),
+        "peers": int(np.count_nonzero(np.unique(remote))),
         "top_remote_prefixes": top(
             remote >> heights,
             lambda at: Node(int(remote[at]), 0).widened(int(heights[at])).prefix,

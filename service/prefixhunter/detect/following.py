@@ -6,7 +6,7 @@ from prefixhunter.detect import readings
 from prefixhunter.detect.baselines import MEAN, OPEN
 from prefixhunter.detect.incident import Incident
 from prefixhunter.detect.node_tests import Lead, is_down
-from prefixhunter.detect.patrol import SHAPE_WINDOW, shape_change
+from prefixhunter.detect.patrol import shape_change, viewed
 from prefixhunter.detect.readings import Values
 from prefixhunter.detect.severity import Change
 from prefixhunter.detect.traffic import LiveTraffic
@@ -23,6 +23,7 @@ SHOWING_SHAPE = 0.4
 """Of the alarm level."""
 JOINING_SCORE, JOINING_SHARE = 12.0, 0.05
 """Another vector takes part from this score, this share of the rise, and thrice its usual."""
+ENOUGH_FLOWS = 20
 STANDS_OUT = 12
 """A host with this many times the rise of a carpet's median host is a target of its own."""
 
@@ -39,27 +40,32 @@ def measure(
     lead, inspector, tick = incident.lead, traffic.inspector, traffic.tree.tick
     both = inspector.by_lane([lead.node])
     by_vector = both[lead.direction]
-    own = by_vector[incident.vector_indexes].sum(axis=0)[lead.metric]
-    window = min(lead.window, RECENT) if resize else max(1, min(lead.window, RECENT)) * closed
-    if resize and tick > incident.first_tick:
+    own = by_vector[incident.vector_indexes].sum(axis=0)
+    window = min(lead.window, RECENT) if closed or resize else 0
+    if closed or (resize and tick > incident.first_tick):
         window = max(window, 1)
+    if lead.kind == "surge":
+        window = _sufficient(own[FLOWS], window)
+    own = own[lead.metric]
     rise = float(readings.excess(own, window))
     if lead.kind == "surge":
         score = rise / float(readings.deviation(own, window, lead.unit))
         shows = rise > 0.3 * own[MEAN] and (
             score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
         )
+        if closed and shows and readings.excess(own, 1) > rise / 2:
+            incident.lasted += traffic.settings.tick
     elif lead.kind == "drop":
         rise, shows = -rise, is_down(own, window)
     else:
         rise, shows = 0.0, _keeps_its_shape(traffic, incident)
-    if rise > incident.peak or incident.peak == 0:
-        answer = readings.excess(both[1 - lead.direction, :, PACKETS], window)
+    if rise > incident.peak or incident.peak == 0 or (incident.change.partial and closed):
+        answer = np.maximum(readings.excess(both[1 - lead.direction, :, PACKETS], window), 0).sum()
         observed = readings.observed(by_vector, window)
-        incident.change = Change(observed, by_vector[..., MEAN], np.maximum(answer, 0).sum())
+        incident.change = Change(observed, by_vector[..., MEAN], answer, partial=window == 0)
         incident.peak = max(rise, 0)
-        if lead.kind == "surge" and shows:
-            _gain_vectors(incident, by_vector, window)
+    if lead.kind == "surge" and shows and (not closed or tick % 4 == 0):
+        _gain_vectors(incident, by_vector, window_of(incident, tick) if closed else window)
     if closed:
         whole = inspector.by_lane(incident.parts)[lead.direction] if incident.left else by_vector
         whole = whole.sum(axis=0)
@@ -95,7 +101,9 @@ def sharpest(traffic: LiveTraffic, lead: Lead) -> Lead:
     """Flows place a surge best, where they show it: one large transfer cannot skew them."""
     read = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))
     scores = readings.score(read, lead.window, readings.units(lead.sampling_rate))
-    return lead._replace(metric=FLOWS) if scores[FLOWS] > max(6, scores[lead.metric] / 3) else lead
+    if lead.metric == FLOWS or scores[FLOWS] < max(6, scores[lead.metric] / 3):
+        return lead
+    return lead._replace(metric=FLOWS, level=min(lead.level, 6.0))
 
 
 def onset(traffic: LiveTraffic, lead: Lead, now: float) -> float:
@@ -108,7 +116,7 @@ def onset(traffic: LiveTraffic, lead: Lead, now: float) -> float:
     )
     gains = np.cumsum(errors[::-1] - bar)
     ticks = int(gains.argmax()) + 1 if gains.max() > 0 else min(lead.window, 1)
-    ticks = min(SHAPE_WINDOW // 2 if lead.kind == "shape" else ticks, tick)
+    ticks = min(lead.window // 2 if lead.kind == "shape" else ticks, tick)
     if ticks == 0:
         return (np.ceil(round(now / traffic.settings.tick, 3)) - 1) * traffic.settings.tick  # type: ignore[no-any-return]
     return float(ends[(tick - ticks) % LONG]) - traffic.settings.tick
@@ -132,7 +140,7 @@ def gather(traffic: LiveTraffic, incident: Incident, step: int) -> None:
 
 def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
     """The hosts of a carpet that are hit far harder than the rest, and than they ever stray."""
-    slots = traffic.tree.cover(lead.node, lead.lanes, 0)
+    slots = traffic.tree.hosts(lead.node, lead.lanes)
     leaves, groups = np.unique(traffic.tree.counters["first"][slots], return_inverse=True)
     read = traffic.baselines.read_groups(slots, groups, len(leaves))[:, PACKETS]
     rise: Values = readings.excess(read, window)
@@ -142,6 +150,14 @@ def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
     far = rise > STANDS_OUT * max(np.median(rise[rise > 0]), lead.sampling_rate)
     far &= readings.score(read, window, lead.sampling_rate) > (level if level < np.inf else 100)
     return [Node(leaf, 0) for leaf in leaves[far][:8].tolist()]
+
+
+def _sufficient(flows: Values, longest: int) -> int:
+    """The shortest window with enough flows to give a rate: a longer one only lags."""
+    window = min(longest, 1)
+    while window < longest and readings.excess(flows, window) * window < ENOUGH_FLOWS:
+        window *= 2
+    return window
 
 
 def _gain_vectors(incident: Incident, by_vector: Values, window: int) -> None:
@@ -159,7 +175,9 @@ def _keeps_its_shape(traffic: LiveTraffic, incident: Incident) -> bool:
     lead = incident.lead
     if incident.reference is None:
         return False
-    ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes[:1]))[lead.metric]
-    latest = np.ascontiguousarray(ring[-SHAPE_WINDOW:])
-    level = traffic.patrol.shapes.levels[lead.lanes[0], lead.metric]
-    return bool(shape_change(latest, incident.reference, lead.unit)[1] > SHOWING_SHAPE * level)
+    ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes))
+    latest = viewed(ring, lead.metric)[-lead.window :]
+    return bool(
+        shape_change(latest, incident.reference, lead.metric, lead.sampling_rate)[1]
+        > SHOWING_SHAPE * lead.level
+    )

@@ -33,12 +33,15 @@ from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import CELL, IN
 from prefixhunter.flows.vectors import REFLECTORS, VECTOR_INDEX, VECTORS, vector_of
 from prefixhunter.model import moment
-from prefixhunter.tree.layout import BYTES, METRICS, PACKETS, RECENT, lane_of, lanes_of
+from prefixhunter.tree.layout import BYTES, FLOWS, METRICS, PACKETS, RECENT, lane_of, lanes_of
+from prefixhunter.tree.series import Slots
 
 MOST_POINTS = 600
 MOST_PARTS = 256
 MOST_CHANGES = 50
 KEPT_FLOWS = 50
+LONGEST_HOP_TICKS = 12
+"""The longest pause between the hops of one attack."""
 
 
 def _no_change() -> Change:
@@ -89,10 +92,15 @@ class Incident:
     hopped_tick: int = 0
     walk_tick: int = 0
     """When it is next due for a walk."""
+    searched_tick: int = 0
+    """When it is next due for a search of its hosts."""
     over_ceiling_tick: int = -2
     returns: int = 0
     """How often a drop came back after a recovery."""
     pinned: bool = False
+    lasted: float = 0
+    """For how many seconds it has shown."""
+    above: Slots = field(default_factory=lambda: np.zeros(0, np.int32))
 
     @classmethod
     def resumed(
@@ -148,7 +156,7 @@ class Incident:
         a, b = self.lead, other.lead
         if not (a.kind == b.kind == "surge" and set(a.lanes) & set(b.lanes)) or other.twin:
             return False
-        if b.node.height < 4 or not -2 <= a.node.height - b.node.height <= 1:
+        if b.node.height < 4 or abs(a.node.height - b.node.height) > 1:
             return False
         own, others = (i.change.rise[i.vector_indexes].sum(axis=0) + 1e-9 for i in (self, other))
         size = own[BYTES] / own[PACKETS] / (others[BYTES] / others[PACKETS])
@@ -156,8 +164,9 @@ class Incident:
             self.first_tick - other.first_tick >= 2
             and a.node.joined(b.node).height <= b.node.height + 8
             and 0.8 < size < 1.25
-            and own[PACKETS] < 3 * others[PACKETS]
-            and (own[PACKETS] > others[PACKETS] / 3 or a.window == 0)
+            and self.first_tick - other.active_tick <= LONGEST_HOP_TICKS
+            and own[PACKETS] < 2 * others[PACKETS]
+            and (own[PACKETS] > others[PACKETS] / 2 or self.active_tick < self.first_tick + 2)
             and self.vectors() == other.vectors()
         )
 
@@ -221,8 +230,13 @@ class Incident:
         size = np.abs(self.change.observed - self.change.expected)
         size = size[:, PACKETS] + size[:, BYTES] / 1000
         indexes = sorted({lane % len(VECTORS) for lane in self.lead.lanes}, key=lambda v: -size[v])
-        if self.lead.kind == "drop":
-            indexes = [v for v in indexes if size[v] >= 0.1 * size.sum()]
+        if self.lead.kind != "surge":
+            size = self.change.expected[:, FLOWS]
+            indexes = [
+                v
+                for v in np.argsort(-size).tolist()
+                if v in indexes and size[v] > 0.1 * size[indexes].sum()
+            ]
         names = [VECTORS[index].name for index in indexes]
         reflected = take(self.cells, self.cells["vector"] == VECTOR_INDEX["reflection"])
         if "reflection" in names and len(reflected):
@@ -276,5 +290,5 @@ class Incident:
             **changes,
         )
         return detection.model_copy(
-            update={"summary": sentence(detection), "rule": suggest(detection)}
+            update={"summary": sentence(detection, self.change.partial), "rule": suggest(detection)}
         )

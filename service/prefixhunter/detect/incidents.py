@@ -12,11 +12,11 @@ from prefixhunter.detect.expectations import Expectation
 from prefixhunter.detect.incident import Incident
 from prefixhunter.detect.locator import Located
 from prefixhunter.detect.node_tests import Lead
-from prefixhunter.detect.patrol import SHAPE_REFERENCE
-from prefixhunter.detect.protection import protect, shield
+from prefixhunter.detect.patrol import SHAPE_REFERENCE, viewed
+from prefixhunter.detect.protection import cast_shade, protect, shield
 from prefixhunter.detect.settings import DIRECTIONS
 from prefixhunter.detect.severity import severity_of
-from prefixhunter.detect.traffic import LiveTraffic
+from prefixhunter.detect.traffic import HOLD_TICKS, LiveTraffic
 from prefixhunter.flows.leaves import Node
 from prefixhunter.model import moment
 from prefixhunter.tree.layout import RECENT
@@ -42,6 +42,13 @@ class Incidents:
         self.hidden: Sequence[Node] = ()
         """Prefixes whose traffic a mitigation keeps from us."""
         self.now = 0.0
+        self._renewed: list[Incident] = []
+
+    def replant(self, traffic: LiveTraffic) -> None:
+        """Carry on in another tree, whose series have other slots."""
+        self.traffic = traffic
+        for incident in (*self.open, *self._ended):
+            incident.above = incident.above[:0]
 
     def by_id(self, id: str) -> Incident | None:
         return next((i for i in self.open if i.detection and i.detection.id == id), None)
@@ -86,11 +93,21 @@ class Incidents:
         if closed and tick % RENEW_TICKS == 0:
             shield(self.traffic, self.hidden, RENEW_TICKS)
             self._ended = [i for i in self._ended if i.reopens_until > self.now][-MOST_OPEN:]
-        for incident in list(self.open):
+        due = [i for i in self.open if closed or (i.first_tick == tick and i.lead.kind == "surge")]
+        for incident in due:
             if closed:
                 self._follow(incident)
-            elif incident.first_tick == tick and incident.lead.kind == "surge":
+            else:
                 following.measure(self.traffic, incident, self.now, closed=False)
+                self.publish(incident)
+        if due:
+            self._shade()
+
+    def settle(self) -> None:
+        """Announce what a round of walks has left, so that no part is announced before its whole."""
+        renewed, self._renewed = self._renewed, []
+        for incident in renewed:
+            if incident in self.open:
                 self.publish(incident)
 
     def publish(self, incident: Incident, *, always: bool = False) -> None:
@@ -152,6 +169,10 @@ class Incidents:
         else:
             protect(self.traffic, incident, RENEW_TICKS)
 
+    def _shade(self) -> None:
+        since = self.traffic.tree.tick - HOLD_TICKS
+        cast_shade(self.traffic, self.open + [i for i in self._ended if i.active_tick > since])
+
     def _linger(self) -> int:
         return min(self.traffic.ticks(LINGER_SECONDS, 3), 60)
 
@@ -159,6 +180,7 @@ class Incidents:
         traffic, tick = self.traffic, self.traffic.tree.tick
         started = following.onset(traffic, lead, self.now)
         incident = Incident(lead, located.steps, started, tick, tick, self.now, self._linger())
+        incident.lasted = self.now - started
         if lead.trigger == "ceiling":
             incident.over_ceiling_tick = tick
         following.measure(traffic, incident, self.now, closed=False, resize=True)
@@ -168,8 +190,8 @@ class Incidents:
             return
         incident.series = traffic.inspector.past(lead.node, lead.direction)[-64:]
         if lead.kind == "shape":
-            ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes))[lead.metric]
-            incident.reference = np.ascontiguousarray(ring[:SHAPE_REFERENCE])
+            ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes))
+            incident.reference = viewed(ring, lead.metric)[:SHAPE_REFERENCE]
         before = next((i for i in reversed(self._ended) if self._recurs(i, incident)), None)
         if before:
             self._ended.remove(before)
@@ -189,8 +211,8 @@ class Incidents:
         old, new = before.lead, incident.lead
         same_place = old.node.overlaps(new.node) and abs(old.node.height - new.node.height) <= 4
         same_sort = (old.direction, old.kind == "surge") == (new.direction, new.kind == "surge")
-        hopped = self.now - before.active_at < 2 * LINGER_SECONDS and incident.is_like(before)
-        return before.reopens_until > self.now and same_sort and (same_place or hopped)
+        hopped = any(map(new.node.overlaps, before.left)) and set(old.lanes) & set(new.lanes)
+        return before.reopens_until > self.now and same_sort and bool(same_place or hopped)
 
     def _is_no_news(self, incident: Incident) -> bool:
         """Whether it is traffic that was there all along, and is only now being reported."""
@@ -277,7 +299,8 @@ class Incidents:
         if incident.peak == 0:
             following.measure(self.traffic, incident, self.now, closed=False, resize=True)
         protect(self.traffic, incident, RENEW_TICKS)
-        self.publish(incident)
+        self._shade()
+        self._renewed.append(incident)
 
     def _follow(self, incident: Incident) -> None:
         traffic, tick, lead = self.traffic, self.traffic.tree.tick, incident.lead
@@ -304,14 +327,16 @@ class Incidents:
     def _settle_twin(self, incident: Incident, twin: Incident) -> bool:
         """Whether it turned out to be the twin's next hop."""
         tick = self.traffic.tree.tick
-        if twin.active_tick < tick or not following.is_strong(self.traffic, twin):
+        if tick - incident.first_tick >= HOP_TICKS or not incident.is_like(twin):
+            incident.twin = None
+        elif tick < incident.first_tick + 2:
+            return False  # its rate is not known yet
+        elif twin.active_tick < tick or not following.is_strong(self.traffic, twin):
             self.open.remove(incident)
             twin.hop(incident.lead.node, incident.walk, tick)
             twin.active_tick, twin.active_at = tick, self.now
             self._renew(twin)
             return True
-        if tick - incident.first_tick >= HOP_TICKS or not incident.is_like(twin):
-            incident.twin = None
         return False
 
     def _is_expected(self, incident: Incident) -> bool:
@@ -331,7 +356,9 @@ class Incidents:
     def _grade(self, incident: Incident) -> None:
         if incident.severity == "critical" or self._is_expected(incident):
             return
-        severity = severity_of(incident.lead.kind, incident.change, self.traffic.settings)
+        severity = severity_of(
+            incident.lead.kind, incident.change, incident.lasted, self.traffic.settings
+        )
         if severity == "info" and incident.over_ceiling_tick >= 0:
             severity = "warning"
         if SEVERITY_RANK[severity] > SEVERITY_RANK[incident.severity]:

@@ -131,6 +131,7 @@ class Inspector:
         observed = readings.observed(read, self.window)
         base = self._baselines.table[slots]
         deviation = np.where(base["unusual_at"] >= tree.tick - 2, base["unusual"], 0)
+        deviation = np.maximum(deviation, base["held_until"] > tree.tick)
         unusual = np.zeros(len(used))
         np.maximum.at(unusual, groups, deviation)
         tiles = []

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from prefixhunter.detect import readings
+from prefixhunter.detect.baselines import MEAN
 from prefixhunter.detect.detection import Kind
 from prefixhunter.detect.node_tests import Lead, is_down
 from prefixhunter.detect.settings import DIRECTIONS
@@ -31,30 +32,40 @@ def surges(traffic: LiveTraffic, findings: Findings, trigger: str = "watch") -> 
     elif feeds.new or traffic.fresh:
         calibrated = _without_newcomers(traffic, calibrated)
     for found, cause in ((calibrated, trigger), (findings.blatant, "blatant")):
-        for slot, ratio, metric, window in _strongest_first(found):
+        for slot, ratio, metric, window, level in _strongest_first(found):
             base = table[slot]
-            if max(base["held_until"], base["shaded_until"]) > tree.tick:
+            if base["held_until"] > tree.tick:
                 continue
             fed_by = int(tree.counters["exporters"][slot])
             if backlog := feeds.backlog(fed_by, tree.tick - min(window, RECENT)):
                 packets = readings.observed(_read(traffic, slot), window)[PACKETS]
                 if cause != "blatant" or packets < 4 * (backlog + 1) * base["mean"][PACKETS]:
                     continue
-            yield _lead(traffic, slot, "surge", cause, ratio, metric, window)
+            lead = _lead(traffic, slot, "surge", cause, ratio, metric, window, level)
+            shade = base["shade"][metric] if base["shaded_until"] > tree.tick else 0
+            if not shade or readings.excess(_read(traffic, slot)[metric], window) > 1.5 * shade:
+                yield lead
 
 
 def drops(traffic: LiveTraffic, found: Table) -> Iterator[Lead]:
     for lead in _patrolled(traffic, found, "drop"):
         lanes = lanes_of(lead.direction)
         flows = traffic.baselines.read(traffic.tree.cover(lead.node, lanes))[FLOWS]
-        yield lead._replace(lanes=tuple(lanes)) if is_down(flows, lead.window) else lead
+        own = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))[FLOWS]
+        if is_down(flows, lead.window):
+            yield lead._replace(lanes=tuple(lanes))
+        elif (
+            readings.excess(flows, lead.window)
+            < min(readings.excess(own, lead.window), -flows[MEAN] / 2) / 2
+        ):
+            yield lead  # one vector is lost, rather than counted as another
 
 
 def shapes(traffic: LiveTraffic, found: Table) -> Iterator[Lead]:
     calibration = traffic.patrol.shapes
     for lead in _patrolled(traffic, found, "shape"):
-        if calibration.blocks.reshape(calibration.levels.shape)[lead.lanes[0], 0] >= SHAPE_BLOCKS:
-            yield lead
+        if calibration.blocks.max() >= SHAPE_BLOCKS:
+            yield lead._replace(lanes=tuple(lanes_of(lead.direction)))
 
 
 def over_ceilings(traffic: LiveTraffic, sampled: Slots) -> Iterator[Lead]:
@@ -77,7 +88,7 @@ def over_ceilings(traffic: LiveTraffic, sampled: Slots) -> Iterator[Lead]:
                 )  # fmt: skip
 
 
-def _strongest_first(found: Table) -> list[tuple[int, float, int, int]]:
+def _strongest_first(found: Table) -> list[tuple[int, float, int, int, float]]:
     return found[np.argsort(-found["ratio"], kind="stable")].tolist()  # type: ignore[no-any-return]
 
 
@@ -93,19 +104,29 @@ def _lead(
     ratio: float,
     metric: int,
     window: int,
+    level: float,
 ) -> Lead:
     tree = traffic.tree
     lane, sums = int(tree.counters["lane"][slot]), tree.counters["sums"][slot]
     rate = tree.sampling[slot] if window else sums[-1] / sums[FLOWS]
     direction = lane // len(VECTORS)
     return Lead(
-        tree.node(slot), direction, (lane,), kind, trigger, ratio, metric, window, float(rate)
+        tree.node(slot),
+        direction,
+        (lane,),
+        kind,
+        trigger,
+        ratio,
+        metric,
+        window,
+        float(rate),
+        level,
     )
 
 
 def _patrolled(traffic: LiveTraffic, found: Table, kind: Kind) -> Iterator[Lead]:
     pool, tree = traffic.pool, traffic.tree
-    for slot, ratio, metric, window in _strongest_first(found):
+    for slot, ratio, metric, window, level in _strongest_first(found):
         member = pool.members[pool.rows[slot] - 1]
         if (
             ratio >= 1
@@ -115,7 +136,7 @@ def _patrolled(traffic: LiveTraffic, found: Table, kind: Kind) -> Iterator[Lead]
             & (traffic.feeds.silent | traffic.feeds.new)
             and not traffic.is_fresh(tree.node(slot))
         ):
-            yield _lead(traffic, slot, kind, "patrol", ratio, metric, window)
+            yield _lead(traffic, slot, kind, "patrol", ratio, metric, window, level)
 
 
 def _without_newcomers(traffic: LiveTraffic, found: Table) -> Table:

@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from prefixhunter.detect.detection import WalkStep
-from prefixhunter.detect.node_tests import DropTest, Lead, NodeTest, ShapeTest, SurgeTest
+from prefixhunter.detect.node_tests import (
+    SUBNET_HEIGHT,
+    DropTest,
+    Lead,
+    NodeTest,
+    ShapeTest,
+    SurgeTest,
+)
 from prefixhunter.detect.patrol import Patrol
 from prefixhunter.detect.readings import Values
 from prefixhunter.detect.settings import DIRECTIONS
@@ -15,9 +22,6 @@ from prefixhunter.detect.views import Walk as WalkView
 from prefixhunter.flows.leaves import Node
 from prefixhunter.model import moment
 from prefixhunter.search.walk import Walk
-
-SUBNET_HEIGHT = 8
-"""A surge's walk starts no lower, since one host of a carpet may be the first to show."""
 
 
 class Located(NamedTuple):
@@ -54,6 +58,7 @@ class Locator:
         self.walks, self.probes = self.walks + 1, self.probes + len(samples)
 
         found = test.node(*walk.found) if walk.found else None
+        found = found if found and test.confirms(found) else None
         steps = test.steps or [WalkStep(prefix=root.prefix, move="start")]
         if found is not None and steps[-1].move != "stop":
             steps.append(steps[-1].model_copy(update={"move": "stop", "samples": 0}))
@@ -75,5 +80,4 @@ class Locator:
             return SurgeTest(lead, root, self._baselines, masked, self._rng)
         if lead.kind == "drop":
             return DropTest(lead, root, self._baselines, self._rng)
-        level = float(self._patrol.shapes.levels[lead.lanes[0], lead.metric])
-        return ShapeTest(lead, root, self._baselines, self._patrol.pool, level)
+        return ShapeTest(lead, root, self._baselines, self._patrol.pool)

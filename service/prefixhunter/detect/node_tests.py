@@ -14,8 +14,9 @@ import numpy as np
 from prefixhunter.detect import readings
 from prefixhunter.detect.baselines import MEAN, Baselines, Reading
 from prefixhunter.detect.detection import Kind, WalkStep
-from prefixhunter.detect.patrol import SHAPE_REFERENCE, SHAPE_WINDOW, shape_change
+from prefixhunter.detect.patrol import SHAPE_REFERENCE, shape_change, viewed
 from prefixhunter.detect.readings import Values
+from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.search.ks import ks_distance, uniforms
 from prefixhunter.search.walk import Move
@@ -26,6 +27,11 @@ EVEN_PARTS = (0, 1.7, 2.7, 3.5, 4.5)
 """Over how many of its 2, 4, 8 or 16 parts, in effect, a surge must spread to be a carpet."""
 CARPET_HOSTS, CARPET_DENSITY = 64, 1 / 64
 """Fewer hosts than this, that are also a smaller share of the prefix, are separate targets."""
+SUBNET_HEIGHT = 8
+"""A surge's walk starts no lower, since one host of a carpet may be the first to show."""
+HIT_SCORE = 4.0
+CONFIRMED = 0.6
+"""The share of the lead's alarm level that the prefix found must reach."""
 DROPPED = 0.35
 """A prefix is down at this share of its expected flows."""
 
@@ -42,6 +48,8 @@ class Lead(NamedTuple):
     metric: int
     window: int
     sampling_rate: float
+    level: float = 0
+    """The alarm level that its score passed."""
     alone: bool = False
     """The node is a target of its own, whatever its neighbours do."""
 
@@ -126,6 +134,10 @@ class NodeTest(ABC):
             )
         return move
 
+    def confirms(self, node: Node) -> bool:
+        """Whether the prefix at which the walk ended shows the change by itself."""
+        return True
+
     def holds_alone(self, node: Node, left: Values, right: Values) -> bool:
         """Whether a node whose children show nothing by themselves is the answer."""
         return self.lead.node.holds(node)
@@ -196,7 +208,14 @@ class SurgeTest(NodeTest):
             distance = _distance(reading, window, unit, self._rng) if score > 0 else 0.0
             changed = score > 2 or self.lead.alone or self.lead.trigger == "blatant"
             verdicts.append(Verdict(changed, size, score * math.sqrt(distance), distance))
-        return verdicts[0], verdicts[1], self._is_carpet(node, parts, sizes)
+        shared = not self.lead.alone and (
+            self._is_carpet(node, parts, sizes) or self._hits_most(node)
+        )
+        return verdicts[0], verdicts[1], shared
+
+    def confirms(self, node: Node) -> bool:
+        score = readings.score(self.samples(node).sum(axis=0), self.lead.window, self.lead.unit)
+        return bool(score >= CONFIRMED * self.lead.level) or self.lead.alone
 
     def _sizes(self, parts: Values) -> Values:
         """Each part's excess, beyond what it strays anyway."""
@@ -205,7 +224,7 @@ class SurgeTest(NodeTest):
 
     def _is_carpet(self, node: Node, parts: Values, sizes: Values) -> bool:
         total = sizes.sum()
-        if self.lead.alone or _even_parts(sizes) < EVEN_PARTS[min(node.height, 4)]:
+        if _even_parts(sizes) < EVEN_PARTS[min(node.height, 4)]:
             return False
         quarters = np.sort(sizes.reshape(min(4, len(sizes)), -1).sum(axis=1))
         if sizes.reshape(2, -1).sum(axis=1).min() < 0.15 * total or quarters[1] < 0.05 * total:
@@ -214,16 +233,35 @@ class SurgeTest(NodeTest):
             return False
         if 2**node.height * CARPET_DENSITY < EVEN_PARTS[-1]:
             return True
-        tree = self.baselines.tree
-        hosts = tree.cover(node, self.lead.lanes, 0)
-        read = self.baselines.read_groups(hosts, np.arange(len(hosts)), len(hosts))
-        by_host = self._sizes(read[:, self.lead.metric])
-        for mask, _ in self._masked:
-            by_host[(tree.counters["first"][hosts] ^ np.uint64(mask.first)) >> mask.height == 0] = 0
+        by_host = self._sizes(self._hosts(node)[1])
         hit = _even_parts(by_host)
         # Few hosts with a sample or two each are a carpet that has only begun to show.
         samples = by_host.sum() * max(self.lead.window, 1) / self.lead.unit
         return bool(hit >= min(CARPET_HOSTS, 2**node.height * CARPET_DENSITY) or samples < 4 * hit)
+
+    def _hits_most(self, node: Node) -> bool:
+        """Whether many hosts show the rise by themselves, which a noisy neighbour cannot hide."""
+        if not 4 <= node.height <= SUBNET_HEIGHT + 2 or self.lead.window == 0:
+            return False
+        leaves, read = self._hosts(node)
+        rise = readings.excess(read, self.lead.window)
+        hit = readings.score(read, self.lead.window, self.lead.unit) > HIT_SCORE
+        if hit.sum() < 6 or rise[hit].max() > 0.7 * rise[hit].sum():
+            return False
+        sides = (leaves >> np.uint64(node.height - 1) & np.uint64(1)).astype(np.int64)
+        hits, hosts = np.bincount(sides, hit, 2), np.bincount(sides, minlength=2)
+        return bool((hits >= np.maximum(hosts / 5, max(2, hit.sum() / 8))).all())
+
+    def _hosts(self, node: Node) -> tuple[Table, Values]:
+        """The leaves that are not masked, and their readings."""
+        tree = self.baselines.tree
+        slots = tree.hosts(node, self.lead.lanes)
+        for mask, _ in self._masked:
+            slots = slots[
+                (tree.counters["first"][slots] ^ np.uint64(mask.first)) >> mask.height > 0
+            ]
+        leaves, groups = np.unique(tree.counters["first"][slots], return_inverse=True)
+        return leaves, self.baselines.read_groups(slots, groups, len(leaves))[:, self.lead.metric]
 
 
 def is_down(flows: Reading, window: int) -> bool:
@@ -251,7 +289,8 @@ class DropTest(NodeTest):
         verdicts = []
         for child in (left, right):
             lost = max(0.0, -float(readings.excess(child, window)))
-            down = is_down(child, window) and lost > 0.03 * (left[MEAN] + right[MEAN])
+            sure = lost > 2 * float(readings.deviation(child, window, 1.0))
+            down = is_down(child, window) and sure and lost > 0.03 * (left[MEAN] + right[MEAN])
             # A child that is mostly well may still hold a prefix that is down.
             partly = not down and lost > 3 * float(readings.deviation(child, window, 1.0))
             unknown = not down and float(readings.observed(child, window)) * window < 2
@@ -268,29 +307,29 @@ class ShapeTest(NodeTest):
     """Each child's latest samples against its own older ones. A child too small to show the
     change alone shares it if it moves in step with its sibling."""
 
-    def __init__(
-        self, lead: Lead, root: Node, baselines: Baselines, pool: Pool, level: float
-    ) -> None:
+    def __init__(self, lead: Lead, root: Node, baselines: Baselines, pool: Pool) -> None:
         super().__init__(lead, root, baselines)
-        self._pool, self._level = pool, level
+        self._pool = pool
 
     def samples(self, node: Node) -> Values:
         ring = self._pool.recent(self.baselines.tree.cover(node, self.lead.lanes))
-        return np.ascontiguousarray(ring[self.lead.metric])  # type: ignore[arg-type]
+        return viewed(ring, self.lead.metric)
 
     def judge(self, node: Node, left: Values, right: Values) -> tuple[Verdict, Verdict, bool]:
-        verdicts = []
+        verdicts, window, reference = [], self.lead.window, SHAPE_REFERENCE
         for child in (left, right):
-            latest = child[-SHAPE_WINDOW:]
-            distance, score = shape_change(latest, child[:SHAPE_REFERENCE], self.lead.unit)  # type: ignore[arg-type]
-            changed = score > 0.3 * self._level
+            latest = child[-window:]
+            distance, score = shape_change(
+                latest, child[:reference], self.lead.metric, self.lead.sampling_rate
+            )
+            changed = score > 0.3 * self.lead.level
             verdicts.append(Verdict(changed, score, score, distance, not child.any()))
         a, b = verdicts
-        in_step = _together(left[-SHAPE_WINDOW:], right[-SHAPE_WINDOW:]) - max(
-            0.0, _together(left[:SHAPE_REFERENCE], right[:SHAPE_REFERENCE])
+        in_step = _together(left[-window:], right[-window:]) - max(
+            0.0, _together(left[:reference], right[:reference])
         )
         shared = (a.changed and b.changed and min(a.size, b.size) > 0.3 * max(a.size, b.size)) or (
-            (a.changed or b.changed) and in_step * math.sqrt(SHAPE_WINDOW) > 3.2
+            (a.changed or b.changed) and in_step * math.sqrt(window) > 3.2
         )
         return a, b, shared
 

@@ -11,34 +11,37 @@ from prefixhunter.detect.baselines import Baselines
 from prefixhunter.detect.calibration import Calibration, Tail
 from prefixhunter.detect.watch import FINDING, NEAR
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import borrowing, kernel
-from prefixhunter.tree.layout import LANES
-from prefixhunter.tree.pool import LONG, Pool
+from prefixhunter.flows.vectors import VECTORS
+from prefixhunter.kernel import borrowing, inlined, kernel
+from prefixhunter.tree.layout import FLOWS, LANES
+from prefixhunter.tree.pool import Pool
 from prefixhunter.tree.series import Slots
 
 DROP_WINDOWS = (2, 4, 8, 16)
-DROP_TAIL = Tail(floor=4.5, slope=0.15, bend=3.0, shares=4.0)
+DROP_TAIL = Tail(floor=4.0, scale=3.0, slope=0.1, bend=3.0, shares=4.0)
 DROP_DEPTH = 0.5
 """A drop counts from this share of the least that the series did lately."""
 
-SHAPE_WINDOW, SHAPE_GAP = 40, 56
-"""The latest samples are held against the ring's older ones, but for a gap between the two."""
-SHAPE_REFERENCE = LONG - SHAPE_WINDOW - SHAPE_GAP
-SHAPE_TAIL = Tail(floor=6.0, slope=0.15, bend=3.0, shares=2.0)
-SHAPE_METRICS = 3
-BUDGET = 48
-"""Series whose distribution is tested in a tick."""
+SHAPE_WINDOWS, SHAPE_REFERENCE = (32, 96), 128
+"""The latest samples are held against the oldest of the ring."""
+SHAPE_TAIL = Tail(floor=2.5, scale=2.0, slope=0.1, bend=3.0, shares=16.0)
+SWINGS = 2
+SHAPE_MARGINS = (1.2, 3.0, 1.0)
+"""For each view: flows; packets, whose distribution one download can change; and swings."""
+BUDGET = 16
+"""Prefixes whose distribution is tested in a tick."""
 
 
 class Patrol:
     def __init__(self, pool: Pool, baselines: Baselines) -> None:
         self.pool, self.baselines = pool, baselines
         self.drops = Calibration((LANES, len(DROP_WINDOWS)), DROP_TAIL)
-        self.shapes = Calibration((LANES, SHAPE_METRICS), SHAPE_TAIL)
+        self.shapes = Calibration((2, len(SHAPE_MARGINS), len(SHAPE_WINDOWS)), SHAPE_TAIL)
         self.budget = BUDGET
         self._found = np.zeros(len(pool.members), FINDING)
         self._windows = np.array(DROP_WINDOWS)
         self._next = self.probes = 0
+        self._list_prefixes()
 
     def beat(self, sampled: Slots) -> Slots:
         """The series that are tested for a surge when there is no watch: the roots."""
@@ -55,13 +58,27 @@ class Patrol:
 
     def scan_shapes(self) -> Table:
         pool, tree, shapes = self.pool, self.pool.tree, self.shapes
+        if self._listed != pool.changes:
+            self._list_prefixes()
         count, self._next, left = _scan_shapes(
-            pool.members[: pool.used], self._next, self.budget, pool.rings, tree.tick - 1,
-            tree.counters, tree.sampling, self.baselines.table, shapes.levels, shapes.peaks,
-            shapes.peak_slots, self._found, SHAPE_WINDOW, SHAPE_REFERENCE, NEAR,
+            pool.members, self._rows, self._edges, self._next, self.budget, pool.rings,
+            tree.tick - 1, tree.counters, tree.sampling, shapes.levels, shapes.peaks,
+            shapes.peak_slots, self._found, SHAPE_WINDOWS, SHAPE_MARGINS, SHAPE_REFERENCE, NEAR,
+            len(VECTORS),
         )  # fmt: skip
         self.probes += self.budget - left
         return self._found[:count].copy()
+
+    def _list_prefixes(self) -> None:
+        """Group the pool's rows by prefix and direction: their sum shows a change best."""
+        rows = np.flatnonzero(self.pool.members["slot"] >= 0)
+        slots = self.pool.members["slot"][rows]
+        counters = self.pool.tree.counters[slots]
+        keys = np.stack([counters["lane"] // len(VECTORS), counters["height"], counters["first"]])
+        order = np.lexsort([-self.baselines.table["mean"][slots, FLOWS], *keys])
+        firsts = np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1
+        self._rows, self._edges = rows[order], np.unique([0, *firsts, len(rows)])
+        self._listed = self.pool.changes
 
 
 @kernel
@@ -78,26 +95,50 @@ def _ordered(values: NDArray[np.float32]) -> NDArray[np.float32]:
     return result
 
 
+@inlined
+def _mean(values: NDArray[np.float32]) -> float:
+    total = 0.0
+    for value in values:
+        total += value
+    return total / len(values)
+
+
+@kernel
+def viewed(ring: NDArray[np.float32], view: int) -> NDArray[np.float32]:
+    """A ring's flows, its packets, or its swings: how far the root of its flows ranges within
+    four ticks. The root evens out the noise of counting, and a drift of level hardly shows."""
+    values = np.empty(ring.shape[1], np.float32)
+    for age in range(len(values)):
+        values[age] = ring[view & 1, age]
+        if view == SWINGS:
+            at = max(age, 3)
+            a, b, c, d = ring[0, at - 3], ring[0, at - 2], ring[0, at - 1], ring[0, at]
+            values[age] = np.sqrt(max(a, b, c, d) + 0.375) - np.sqrt(min(a, b, c, d) + 0.375)
+    return values
+
+
 @kernel
 def shape_change(
-    latest: NDArray[np.float32], reference: NDArray[np.float32], unit: float
+    latest: NDArray[np.float32], reference: NDArray[np.float32], view: int, sampling_rate: float
 ) -> tuple[float, float]:
     """A two-sample Kolmogorov-Smirnov test that counts size too: (distance, score).
 
-    Levels drift all day, so the samples are first moved to one mean. The score is the distance, in
-    standard errors, times the area between the two CDFs over the narrower one's spread. `unit` is
-    the grain of the counts, below which nothing is a change.
+    Levels drift all day, so counts are first moved to one mean. The score is the distance, in
+    standard errors, times the area between the two CDFs over the narrower one's spread.
     """
     new, old = _ordered(latest), _ordered(reference)
-    new_mean = old_mean = new_spread = old_spread = 0.0
-    for value in new:
-        new_mean += value / len(new)
-    for value in old:
-        old_mean += value / len(old)
+    new_mean, old_mean, new_spread, old_spread = _mean(new), _mean(old), 0.0, 0.0
     for value in new:
         new_spread += abs(value - new_mean) / len(new)
     for value in old:
         old_spread += abs(value - old_mean) / len(old)
+    # The grain of the counts, below which nothing is a change.
+    unit = sampling_rate if view == 1 else 1.0
+    grain = 0.3 * np.sqrt(unit * (old_mean + unit))
+    if view == SWINGS:
+        if new_mean < old_mean:
+            return 0.0, 0.0
+        new_mean, grain = old_mean, 0.1
     i = j = 0
     distance = area = 0.0
     at = min(new[0] - new_mean, old[0] - old_mean)
@@ -112,43 +153,56 @@ def shape_change(
         i, j = i + (a <= b), j + (b < a)
     # A change of level brings a change of spread with it, which is not one of shape.
     moved = abs(new_mean - old_mean)
-    spread = min(new_spread, old_spread) + moved + 0.3 * np.sqrt(unit * (old_mean + unit))
+    spread = min(new_spread, old_spread) + moved + grain
     errors = np.sqrt(len(new) * len(old) / (len(new) + len(old)))
     return distance, distance * errors * area / spread
 
 
 @kernel
 def _scan_shapes(
-    members: Table, row: int, budget: int, rings: NDArray[np.float32], tick: int, counters: Table,
-    sampling: NDArray[np.float32], table: Table, levels: NDArray[np.float32],
-    peaks: NDArray[np.float32], peak_slots: NDArray[np.int32], found: Table, window: int,
-    reference: int, near: float,
+    members: Table, rows: Table, edges: Table, prefix: int, budget: int,
+    rings: NDArray[np.float32], tick: int, counters: Table, sampling: NDArray[np.float32],
+    levels: NDArray[np.float32], peaks: NDArray[np.float32], peak_slots: Slots, found: Table,
+    windows: tuple[int, ...], margins: tuple[float, ...], reference: int, near: float, vectors: int,
 ) -> tuple[int, int, int]:  # fmt: skip
-    count, size = 0, len(rings)
-    series = np.empty(size, np.float32)
-    for _ in range(len(members)):
+    count, size = 0, rings.shape[1]
+    series = np.empty((2, size), np.float32)
+    for _ in range(len(edges) - 1):
         if budget == 0:
             break
-        row = (row + 1) % len(members)
-        slot, since = members[row].slot, max(members[row].whole_from, members[row].plain_from)
-        if slot < 0 or tick + 1 - since < size or table[slot].mean[0] < 2:
+        prefix = (prefix + 1) % (len(edges) - 1)
+        slot = members[rows[edges[prefix]]].slot
+        series[:] = 0
+        for row in rows[edges[prefix] : edges[prefix + 1]]:
+            if tick + 1 - max(members[row].whole_from, members[row].plain_from) >= size:
+                for age in range(size):
+                    for k in range(2):
+                        series[k, age] += rings[row, (tick + 1 + age) & (size - 1), k]
+            elif members[row].slot == slot:
+                break
+        if _mean(series[0, :reference]) < 1.5:
             continue
         budget -= 1
-        lane, best, best_metric = counters[slot].lane, 0.0, 0
-        for k in range(levels.shape[1]):
-            for age in range(size):
-                series[age] = rings[(tick + 1 + age) & (size - 1), row, k]
-            unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else 1000.0)
-            score = shape_change(series[size - window :], series[:reference], unit)[1]
-            if score > peaks[lane, k]:
-                peaks[lane, k], peak_slots[lane, k] = score, slot
-            if score > best * levels[lane, k]:
-                best, best_metric = score / levels[lane, k], k
-        if best >= near:
-            entry = found[count]
-            entry.slot, entry.ratio, entry.metric, entry.window = slot, best, best_metric, window
-            count += 1
-    return count, row, budget
+        side, entry = counters[slot].lane // vectors, found[count]
+        entry.ratio = 0
+        for k in range(len(margins)):
+            values, rate = viewed(series, k), np.float64(sampling[slot])
+            for w in range(len(windows)):
+                # With its level, the shape of ordinary traffic changes too.
+                change = _mean(series[k & 1, size - windows[w] :]) / _mean(
+                    series[k & 1, :reference]
+                )
+                if not 0.6 < change < 1.6:
+                    continue
+                score = shape_change(values[size - windows[w] :], values[:reference], k, rate)[1]
+                if score > peaks[side, k, w]:
+                    peaks[side, k, w], peak_slots[side, k, w] = score, slot
+                level = levels[side, k, w] * margins[k]
+                if score > entry.ratio * level:
+                    entry.slot, entry.ratio, entry.level = slot, score / level, level
+                    entry.metric, entry.window = k, windows[w]
+        count += entry.ratio >= near
+    return count, prefix, budget
 
 
 @borrowing
@@ -158,15 +212,17 @@ def _scan_drops(
     found: Table, windows: NDArray[np.int64], depth: float, near: float,
 ) -> int:  # fmt: skip
     """A score is the root of the Poisson deviance of the flows from `depth` times their least."""
-    count, last = 0, len(rings) - 1
+    count, last = 0, rings.shape[1] - 1
     for row in range(len(members)):
         member = members[row]
         slot = member.slot
         if slot < 0:
             continue
-        base, known = table[slot], min(tick + 1 - member.whole_from, len(rings))
+        base, known = table[slot], min(tick + 1 - member.whole_from, rings.shape[1])
         mean = base.mean[0] * base.season
-        if rings[tick & last, row, 0] > depth * mean or known < 64 or member.steady_from > tick:
+        if rings[row, tick & last, 0] > depth * mean or known < 64 or member.steady_from > tick:
+            continue
+        if depth * mean * windows[-1] < 4:
             continue
         usual = mean - np.sqrt(max(base.drift[0], 0))
         if member.usual_low > 0:
@@ -175,18 +231,20 @@ def _scan_drops(
         for w in range(len(windows)):
             length, flows, packets = windows[w], 0.0, 0.0
             for age in range(length):
-                flows += rings[(tick - age) & last, row, 0]
-                packets += rings[(tick - age) & last, row, 1]
+                flows += rings[row, (tick - age) & last, 0]
+                packets += rings[row, (tick - age) & last, 1]
             least = usual * length
             # Fewer flows with as many packets is a coarser sampling rate.
-            if flows + 1 >= depth * least or packets > depth * base.mean[1] * base.season * length:
+            if flows + 2 >= depth * least or packets > depth * base.mean[1] * base.season * length:
                 continue
             moving = 0.0
             for age in range(2 * length, known):
-                moving += rings[(tick - age) & last, row, 0]
+                moving += rings[row, (tick - age) & last, 0]
                 if age >= 3 * length - 1:
                     least = min(least, moving)
-                    moving -= rings[(tick - age + length - 1) & last, row, 0]
+                    if flows >= depth * least:
+                        break
+                    moving -= rings[row, (tick - age + length - 1) & last, 0]
             bar = depth * least
             if flows >= bar:
                 continue

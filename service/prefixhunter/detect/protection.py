@@ -1,12 +1,13 @@
 """Keeps what is abnormal out of the baselines, the alarm levels and the patrol's references."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from prefixhunter.detect.incident import Incident
 from prefixhunter.detect.traffic import EVERY_LANE, HOLD_TICKS, LiveTraffic
 from prefixhunter.flows.leaves import Node
+from prefixhunter.flows.vectors import VECTORS
 from prefixhunter.tree.layout import FLOWS, lanes_of
 from prefixhunter.tree.pool import HOURS
 
@@ -23,14 +24,19 @@ def protect(traffic: LiveTraffic, incident: Incident, ticks: int) -> None:
     both = np.concatenate([inside, above])
     if lead.kind != "shape":
         own = traffic.around(incident.parts, lead.lanes) if lanes != lead.lanes else (inside, above)
-        traffic.baselines.hold(own[0], own[1] if lead.kind == "surge" else above[:0], until)
+        incident.above = own[1] if lead.kind == "surge" else above[:0]
+        traffic.baselines.hold(own[0], incident.above, until)
     pool.postpone(both, "plain_from", until)
     pool.postpone(inside if lead.kind == "surge" else both, "steady_from", until)
 
-    guilty = np.zeros(traffic.tree.used, bool)
-    guilty[both] = True
+    guilty = np.zeros(traffic.tree.used + 1, bool)
+    guilty[np.concatenate(traffic.around(incident.parts, EVERY_LANE))] = True
+    # Without its false alarms a level would never rise to meet them.
+    surely = lead.kind == "surge" and (
+        incident.severity == "critical" or not incident.change.looks_ordinary
+    )
     for calibration in (traffic.watch.calibration, traffic.patrol.drops, traffic.patrol.shapes):
-        calibration.strike(guilty)
+        calibration.strike(guilty, surely=surely)
 
     if lead.kind == "surge" and (incident.severity != "critical" or incident.change.looks_ordinary):
         if not incident.pinned:
@@ -41,6 +47,16 @@ def protect(traffic: LiveTraffic, incident: Incident, ticks: int) -> None:
     elif lead.kind == "surge":
         pool.postpone(both, "peaks_from", until)
         pool.members["hour_peak"][pool.rows_of(both)] = 0
+
+
+def cast_shade(traffic: LiveTraffic, incidents: Iterable[Incident]) -> None:
+    """Let the series above incidents expect those incidents' traffic, and nothing more."""
+    shading = [incident for incident in incidents if len(incident.above)]
+    shade, lanes = traffic.baselines.table["shade"], traffic.tree.counters["lane"]
+    for incident in shading:
+        shade[incident.above] = 0
+    for incident in shading:
+        shade[incident.above] += incident.change.rise[lanes[incident.above] % len(VECTORS)]
 
 
 def shield(traffic: LiveTraffic, hidden: Sequence[Node], ticks: int) -> None:

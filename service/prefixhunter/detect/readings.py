@@ -13,7 +13,7 @@ from prefixhunter.detect.baselines import (
     Reading,
 )
 from prefixhunter.detect.detection import Rates
-from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS, RECENT
+from prefixhunter.tree.layout import RECENT
 
 Values = NDArray[np.float64]
 
@@ -33,8 +33,9 @@ def excess(reading: Reading, window: int) -> Values:
 
 def deviation(reading: Reading, window: int, unit: Values | float = 0.0) -> Values:
     """The standard deviation of a window's mean. `unit` adds the noise of counting in that grain."""
-    noise = reading[..., VARIANCE] - reading[..., DRIFT] + unit * (reading[..., MEAN] + unit)
-    return np.sqrt(np.maximum(reading[..., DRIFT] + noise / max(window, 1), 1e-12))
+    drift, ticks = reading[..., DRIFT], max(window, 1)
+    noise = reading[..., VARIANCE] - drift + unit * (reading[..., MEAN] + unit / ticks**0.5)
+    return np.sqrt(drift + noise / ticks + 1e-12)
 
 
 def score(reading: Reading, window: int, unit: Values | float) -> Values:
@@ -52,9 +53,7 @@ def counts(rates: Rates, tick_seconds: float) -> Values:
 
 
 def rates(per_tick: Values, tick_seconds: float) -> Rates:
-    flows, packets, size = (max(0.0, float(per_tick[k])) for k in (FLOWS, PACKETS, BYTES))
-    return Rates(
-        bits_per_second=round(8 * size / tick_seconds, 3),
-        packets_per_second=round(packets / tick_seconds, 3),
-        flows_per_second=round(flows / tick_seconds, 3),
-    )
+    flows, packets, size = [
+        int(x * 1000 / tick_seconds + 0.5) / 1000 if x > 0 else 0.0 for x in per_tick.tolist()
+    ]
+    return Rates(bits_per_second=8 * size, packets_per_second=packets, flows_per_second=flows)

@@ -36,12 +36,12 @@ def export(traffic: LiveTraffic) -> dict[str, Table]:
         **{f"series.{key}": tree.counters[key][slots] for key in ("first", "height", "lane")},
         "series.baseline": take(traffic.baselines.table, slots),
         "pool.members": members,
-        "pool.rings": pool.rings[:, rows],
+        "pool.rings": pool.rings[rows],
         "pool.hours": pool.hours[:, rows],
         **{f"feeds.{name}": array for name, array in traffic.feeds.export().items()},
-        **{f"{name}.histogram": c.histogram.copy() for name, c in _calibrations(traffic).items()},
-        **{f"{name}.blocks": c.blocks.copy() for name, c in _calibrations(traffic).items()},
-        **{f"{name}.levels": c.levels.copy() for name, c in _calibrations(traffic).items()},
+        **{f"{name}.histogram": c.histogram.copy() for name, c in calibrations(traffic).items()},
+        **{f"{name}.blocks": c.blocks.copy() for name, c in calibrations(traffic).items()},
+        **{f"{name}.levels": c.levels.copy() for name, c in calibrations(traffic).items()},
     }
 
 
@@ -60,10 +60,10 @@ def restore(traffic: LiveTraffic, arrays: Arrays) -> None:
     members = arrays["pool.members"].copy()
     members["slot"] = slots[members["slot"]]
     rows = np.flatnonzero(members["slot"] >= 0)
-    pool.used = len(rows)
+    pool.used, pool.changes = len(rows), 1
     pool.members[: pool.used] = members[rows]
     pool.rows[members["slot"][rows]] = np.arange(1, pool.used + 1)
-    pool.rings[:, : pool.used] = arrays["pool.rings"][:, rows]
+    pool.rings[: pool.used] = arrays["pool.rings"][rows]
     pool.hours[:, : pool.used] = arrays["pool.hours"][:, rows]
     refilled = tick + traffic.ticks(REFILL_SECONDS)
     pool.postpone(members["slot"][rows], "steady_from", refilled)
@@ -72,7 +72,7 @@ def restore(traffic: LiveTraffic, arrays: Arrays) -> None:
     traffic.hour, traffic.sampling_rate = int(arrays["hour"]), float(arrays["sampling_rate"])
     traffic.inspector.tick_ends[:] = arrays["tick_ends"]
     traffic.feeds.restore({name: arrays[f"feeds.{name}"] for name in ("names", "table")})
-    for name, calibration in _calibrations(traffic).items():
+    for name, calibration in calibrations(traffic).items():
         for part in ("histogram", "blocks", "levels"):
             getattr(calibration, part)[:] = arrays[f"{name}.{part}"]
     traffic.fresh = {
@@ -93,7 +93,7 @@ def _columns(traffic: LiveTraffic) -> dict[str, Table]:
     }
 
 
-def _calibrations(traffic: LiveTraffic) -> dict[str, Calibration]:
+def calibrations(traffic: LiveTraffic) -> dict[str, Calibration]:
     patrol = traffic.patrol
     return {"surges": traffic.watch.calibration, "drops": patrol.drops, "shapes": patrol.shapes}
 

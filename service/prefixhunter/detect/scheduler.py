@@ -8,11 +8,12 @@ from prefixhunter.detect.incident import Incident
 from prefixhunter.detect.incidents import Incidents
 from prefixhunter.detect.locator import Locator
 from prefixhunter.detect.node_tests import Lead
-from prefixhunter.detect.patrol import SHAPE_WINDOW
+from prefixhunter.detect.patrol import SHAPE_REFERENCE
 from prefixhunter.detect.traffic import LiveTraffic
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
-from prefixhunter.tree.layout import PACKETS, RECENT
+from prefixhunter.tree.layout import PACKETS
+from prefixhunter.tree.pool import LONG
 from prefixhunter.tree.series import Slots
 
 WALKS_PER_STEP, WALKS_PER_TICK = 4, 16
@@ -45,10 +46,15 @@ class Scheduler:
             findings = traffic.watch.scan(flagged, 0, closed=False)
             if len(findings.calibrated) or len(findings.blatant):
                 self._pursue(leads.surges(traffic, findings), WALKS_PER_STEP)
+                self._incidents.settle()
 
     def after_tick(self, sampled: Slots) -> None:
         traffic, settings, feeds = self._traffic, self._traffic.settings, self._traffic.feeds
         self._incidents.follow(closed=True)
+        for incident in [i for i in self._incidents.open if i.searched_tick <= traffic.tree.tick][
+            :WALKS_PER_TICK
+        ]:
+            self._look_inside(incident)
         self._walk_again()
         found: list[Iterable[Lead]] = []
         if settings.ceilings:
@@ -68,6 +74,7 @@ class Scheduler:
                 found.append(leads.shapes(traffic, shapes))
         if found:
             self._pursue(chain(*found), WALKS_PER_TICK)
+        self._incidents.settle()
 
     def _note(self, findings: Table) -> bool:
         if len(findings) and not self._traffic.is_learning:
@@ -103,7 +110,7 @@ class Scheduler:
         masks: list[tuple[Node, Sequence[int]]] = []
         for other in self._incidents.near(root, lead.direction):
             lanes = [lane for lane in other.lead.lanes if lane in lead.lanes]
-            settled = tick - other.first_tick >= YOUNG_TICKS
+            settled = tick - other.first_tick >= YOUNG_TICKS or other.lead.alone
             if other is not own and other.lead.kind == "surge" and lanes and settled:
                 masks += [(part, lanes) for part in other.parts if not part.holds(lead.node)]
         if own:
@@ -122,7 +129,9 @@ class Scheduler:
             if incidents.is_hidden(lead.node) or lead.trigger == "ceiling":
                 continue
             if lead.kind == "surge":
-                lead = lead._replace(window=following.window_of(incident, tick))
+                lead = lead._replace(
+                    window=following.window_of(incident, tick), level=min(lead.level, 6.0)
+                )
                 lead = following.sharpest(traffic, lead)
             elif lead.kind == "drop":
                 lead = lead._replace(
@@ -130,7 +139,7 @@ class Scheduler:
                     if not incident.returns
                     else lead.window
                 )
-            elif age > SHAPE_WINDOW:
+            elif age + lead.window > LONG - SHAPE_REFERENCE:
                 continue  # the ring's reference is no longer clean
             located = self.locator.locate(lead, incidents.now, self._masks(lead, incident))
             if located is None or located.node == lead.node or not located.node.overlaps(lead.node):
@@ -139,12 +148,14 @@ class Scheduler:
                 incidents.move(incident, located)
             else:
                 incident.proposed, incident.walk_tick = located.node, tick + 2
-            if lead.kind == "surge" and incident.lead.node.height > 2 and age >= YOUNG_TICKS:
-                self._look_inside(incident)
+                incident.searched_tick = tick + 2
 
     def _look_inside(self, carpet: Incident) -> None:
-        tick = self._traffic.tree.tick
-        lead = carpet.lead._replace(window=following.window_of(carpet, tick, RECENT // 2))
+        """The watch does not see inside an incident, where a host may be under its own attack."""
+        tick, lead = self._traffic.tree.tick, carpet.lead._replace(window=YOUNG_TICKS)
+        carpet.searched_tick = tick + max(YOUNG_TICKS, lead.node.height - 8)
+        if lead.kind != "surge" or lead.node.height <= 2 or tick < carpet.placed_tick + 2:
+            return
         for host in following.standing_out(self._traffic, lead, lead.window):
             if all(i.lead.node != host for i in self._incidents.near(host, lead.direction)):
                 inner = lead._replace(node=host, metric=PACKETS, alone=True)

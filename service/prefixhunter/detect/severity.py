@@ -10,8 +10,11 @@ from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.flows.vectors import VECTOR_INDEX, VECTORS, vector_of
 from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS
 
-LEAST_PACKETS = 25
-"""A surge of fewer packets in a tick, such as someone's ping, is never an alarm."""
+WARNING_PACKETS_PER_SECOND, WARNING_BITS_PER_SECOND = 1000, 10e6
+LASTING_SECONDS, LASTING_PER_SECOND, LASTING_FLOWS_PER_TICK = 10, 20, 200
+"""A smaller surge is an alarm once it has lasted, unless it is as slight as someone's ping."""
+FEW_FLOWS = 5
+"""A rise of fewer flows a tick must last too, unless it is of critical size."""
 CRITICAL_PACKETS_PER_SECOND, CRITICAL_BITS_PER_SECOND = 10_000, 100e6
 ORDINARY_FACTOR = 10
 """Traffic that looks ordinary is critical from this many times those sizes."""
@@ -29,6 +32,8 @@ class Change(NamedTuple):
     expected: Values
     answering_packets: float
     """The rise in the other direction."""
+    partial: bool = False
+    """The counts are of a tick that has not ended."""
 
     @property
     def rise(self) -> Values:
@@ -48,7 +53,7 @@ class Change(NamedTuple):
         )
 
 
-def severity_of(kind: Kind, change: Change, settings: DetectionSettings) -> Severity:
+def severity_of(kind: Kind, change: Change, lasted: float, settings: DetectionSettings) -> Severity:
     """`critical` means worth waking someone: see "Severity" in docs/detection.md."""
     observed, expected = change.observed.sum(axis=0), change.expected.sum(axis=0)
     if kind == "surge":
@@ -59,10 +64,15 @@ def severity_of(kind: Kind, change: Change, settings: DetectionSettings) -> Seve
     minimums = [(packets, settings.min_packets_per_second), (bits, settings.min_bits_per_second)]
     if any(least for _, least in minimums) and all(x < least or not least for x, least in minimums):
         return "info"
-    if kind == "surge" and max(size[PACKETS], size[BYTES] / 1000, size[FLOWS]) < LEAST_PACKETS:
-        return "info"
+    large = packets >= WARNING_PACKETS_PER_SECOND or bits >= WARNING_BITS_PER_SECOND
+    if kind == "surge" and not large:
+        rate = size[FLOWS] / settings.tick if change.looks_ordinary else max(packets, bits / 8000)
+        slight = rate < LASTING_PER_SECOND and size[FLOWS] < LASTING_FLOWS_PER_TICK
+        return "info" if slight or lasted < LASTING_SECONDS else "warning"
 
     times = max(packets / CRITICAL_PACKETS_PER_SECOND, bits / CRITICAL_BITS_PER_SECOND)
+    if kind == "surge" and times < 1 and size[FLOWS] < FEW_FLOWS and lasted < LASTING_SECONDS:
+        return "info"
     if kind == "surge" and change.looks_ordinary:
         was_idle = expected[PACKETS] + expected[BYTES] < IDLE_SHARE * observed[PACKETS:].sum()
         times = 0 if was_idle else times / ORDINARY_FACTOR
@@ -87,7 +97,7 @@ def _label(vector: str) -> str:
     return f"{service.upper()} reflection" if rest == "reflection" else vector_of(vector).label
 
 
-def sentence(detection: Detection) -> str:
+def sentence(detection: Detection, partial: bool) -> str:
     """What the person on call reads first."""
     where = f"{detection.prefix}" + (f" ({detection.name})" if detection.name else "")
     inbound = detection.direction == "in"
@@ -98,6 +108,7 @@ def sentence(detection: Detection) -> str:
         peers = (
             f" {'from' if inbound else 'to'} {count:,} {'peer' if count == 1 else 'or more peers'}"
         )
+        now = f"at least {now}" if partial else now
         verb = "receiving" if inbound else "sending"
         text = f"{where} is {verb} {what}{peers if count else ''}: {now}, against {usual} expected"
     elif detection.kind == "drop":

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from prefixhunter.detect.baselines import MEMORY
 from prefixhunter.detect.calibration import BLOCK, PROBATION
 from prefixhunter.detect.seasons import set_seasons
+from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.detect.traffic import LEARNING_TICKS, LiveTraffic
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.vectors import VECTORS
@@ -14,7 +15,7 @@ from prefixhunter.tree.series import Slots
 
 CALIBRATED_FROM = 3 * BLOCK
 """Earlier scores say more about young baselines than about the traffic."""
-BUSY_FLOWS = 0.5
+BUSY_FLOWS = 0.2
 """From this many flows a tick a series is worth a place in the pool."""
 ADMIT_TICKS, SWEEP_TICKS = 64, 512
 CROWDED_KEEPS = 0.75
@@ -54,6 +55,11 @@ def busiest_prefixes(traffic: LiveTraffic, most: int = 64) -> list[tuple[Node, i
     return list(found)[:most]
 
 
+def tolerated_alarms(settings: DetectionSettings) -> float:
+    """False alarms in a block of ticks."""
+    return settings.false_alarms_per_day * BLOCK * settings.tick / 86_400
+
+
 def _calibrate(traffic: LiveTraffic) -> None:
     tick, settings = traffic.tree.tick, traffic.settings
     means = traffic.baselines.table["mean"][traffic.tree.tops()].sum(axis=0)
@@ -68,7 +74,7 @@ def _calibrate(traffic: LiveTraffic) -> None:
             calibration.fade_to(4 * LEARNING_TICKS / BLOCK)
         calibration.close_block(PROBATION if tick > 2 * LEARNING_TICKS else 1)
         if tick < 8 * LEARNING_TICKS or tick % (4 * BLOCK) == 0:
-            calibration.fit(settings.false_alarms_per_day * BLOCK * settings.tick / 86_400)
+            calibration.fit(tolerated_alarms(settings))
 
 
 def _forget_exporters(traffic: LiveTraffic, bits: np.uint64) -> None:

@@ -15,9 +15,10 @@ from prefixhunter.tree.series import Slots
 
 WINDOWS = (1, 2, 4, 8, 16, 2 * SLOW)
 """In ticks. From 2 to 16 a window scores as its lesser half, so that a rise has to last."""
-TIERS = (0.1, 1.5, 20.0)
-"""Flows a tick that part idle, sparse, busy and very busy series: each tier has its own levels."""
-SURGE_TAIL = Tail(floor=12.0, slope=0.2, bend=3.0, shares=12.0)
+TIERS = (0.1, 1.5, 20.0, 300.0)
+"""Flows a tick that part idle series from busier ones. Each tier of hosts, and of wider prefixes,
+has its own levels."""
+SURGE_TAIL = Tail(floor=10.0, scale=8.0, slope=0.15, bend=3.0, shares=24.0)
 MULTIPLES = (3.0, 2.0, 1.5, 1.5, 1.5, 1.5)
 """The least multiple of the expected that counts, by window: two batches may share one tick."""
 HABIT_MARGIN = 1.5
@@ -28,7 +29,21 @@ BLATANT_PACKETS_PER_SECOND = 20_000
 BLATANT_TRANSFER_FACTOR = 10
 """Transfers and their acknowledgements need this many times more: 2.4 Gb/s of full packets."""
 
-FINDING = np.dtype([("slot", "i4"), ("ratio", "f4"), ("metric", "i4"), ("window", "i4")])
+TRANSFERS = {
+    "tcp_large": (3.0, 120_000, 1.3e9),
+    "tcp_small": (2.0, 45_000, 50e6),
+    "quic": (3.0, 40_000, 400e6),
+    "unspecified": (3.0, 0, 0),
+    "udp_large": (2.0, 0, 0),
+    "udp_small": (2.0, 0, 0),
+}
+"""One download can fill a gigabit line, and the next may be ten times any seen so far. So in these
+vectors a rise in volume, unlike one in flows, needs this multiple of its level, and these packets
+or bits a second."""
+
+FINDING = np.dtype(
+    [("slot", "i4"), ("ratio", "f4"), ("metric", "i4"), ("window", "i4"), ("level", "f4")]
+)
 """`ratio` is the score over its level. `window` is in ticks, and 0 for the open tick."""
 
 
@@ -46,11 +61,16 @@ NEAR = 0.7
 class Watch:
     def __init__(self, baselines: Baselines) -> None:
         self.baselines, self.tree = baselines, baselines.tree
-        shape = (LANES, len(TIERS) + 1, METRICS, len(WINDOWS))
+        shape = (LANES, 2 * (len(TIERS) + 1), METRICS, len(WINDOWS))
         self.calibration = Calibration(shape, SURGE_TAIL)
         transfer = np.array([v.bulk or v.name == "tcp_small" for v in VECTORS] * 2)
         factor = np.where(transfer, BLATANT_TRANSFER_FACTOR, 1)
         self._blatant = factor * float(BLATANT_PACKETS_PER_SECOND * self.tree.tick_seconds)
+        margin, packets, bits = np.array([TRANSFERS.get(v.name, (1, 0, 0)) for v in VECTORS] * 2).T
+        seconds, one = self.tree.tick_seconds, np.ones(LANES)
+        self._bars = np.array(
+            [[one, margin, margin], [0 * one, packets * seconds, bits * seconds / 8]]
+        )
         self._found = np.zeros((2, 1 << 16), FINDING)
         self._tiers, self._windows = np.array(TIERS), np.array([WINDOWS, MULTIPLES])
 
@@ -63,7 +83,7 @@ class Watch:
         near, blatant = _scan(
             slots, tree.tick - closed, closed, np.uint64(unsettled), tree.counters, tree.samples,
             tree.sampling, self.baselines.table, calibration.levels, calibration.peaks,
-            calibration.peak_slots, self._blatant, 5 * tree.tick_seconds, self._found, self._tiers,
+            calibration.peak_slots, self._blatant, self._bars, 5 * tree.tick_seconds, self._found, self._tiers,
             self._windows, NEAR, HABIT_MARGIN, PACKET_BYTES,
         )  # fmt: skip
         return Findings(self._found[0, :near].copy(), self._found[1, :blatant].copy())
@@ -81,7 +101,7 @@ def _scan(
     slots: Slots, tick: int, closed: bool, unsettled: np.uint64, counters: Table,
     samples: NDArray[np.float32], sampling: NDArray[np.float32], table: Table,
     levels: NDArray[np.float32], peaks: NDArray[np.float32], peak_slots: Slots,
-    blatant: NDArray[np.float64], many_flows: float, found: Table, tiers: NDArray[np.float64],
+    blatant: NDArray[np.float64], bars: NDArray[np.float64], many_flows: float, found: Table, tiers: NDArray[np.float64],
     windows: NDArray[np.float64], near: float, habit_margin: float, packet_bytes: float,
 ) -> tuple[int, int]:  # fmt: skip
     """A score is (window's mean - expected) / the standard deviation of such a mean."""
@@ -94,7 +114,7 @@ def _scan(
         base, counter = table[slot], counters[slot]
         if closed and (tick + slot) & 63 == 0:
             counter.trigger[0] = counter.trigger[1] = 0  # to be set afresh when next passed
-        if base.held_until > tick or base.shaded_until > tick:
+        if base.held_until > tick:
             if not closed:
                 counter.trigger[0] = counter.trigger[1] = 2 * counter.sums[1] + counter.sums[0]
             continue
@@ -106,28 +126,37 @@ def _scan(
         flood = blatant[lane]
         if counter.height > 0:
             flood *= 2.5 if base.weight >= 8 else 10.0 if counter.height <= 8 else np.inf
-        flood = max(flood, 8 * base.mean[1] * base.season)
+        shaded = base.shaded_until > tick
+        flood = max(flood, 8 * base.mean[1] * base.season + 3 * shaded * base.shade[1])
         if packets >= flood * (1 if flows >= many_flows else 5) and blatants < found.shape[1]:
             entry = found[1, blatants]
             entry.slot, entry.ratio, entry.metric = slot, packets / flood, 1
-            entry.window = int(closed)
+            entry.window, entry.level = int(closed), 0
             blatants += 1
 
         # A rise must show in sampled and in scaled counts, or it is a change of sampling rate.
         coarser = rate * base.mean[0] / base.mean[3] if base.mean[3] > 0 else 1.0
-        tier = (
-            int(usual_flows > tiers[0]) + int(usual_flows > tiers[1]) + int(usual_flows > tiers[2])
-        )
-        counts = closed and not counter.exporters & unsettled
-        best, best_metric, best_window = 0.0, 0, 0
+        tier = int(counter.height > 0)
+        for bound in tiers:
+            tier += 2 * (usual_flows > bound)
+        counts = closed and not shaded and not counter.exporters & unsettled
+        best, best_metric, best_window, best_level = 0.0, 0, 0, 0.0
         for k in range(3):
             unit = 1.0 if k == 0 else rate * (1.0 if k == 1 else packet_bytes)
             gain = max(1.0, 1 / coarser if k == 0 else coarser)
             expected = base.mean[k] * base.season * gain
             variance = base.variance[k] * gain * gain
             drift = min(max(base.drift[k] * gain * gain, 0.0), variance)
-            noise = variance - drift + unit * (expected + unit)
+            noise = variance - drift
+            if shaded:
+                expected += 1.2 * base.shade[k]
+                drift += (0.05 * base.shade[k]) ** 2
+            noise += unit * expected
             habit = habit_margin * base.habit[k] * gain
+            margin, least = bars[0, k, lane], expected + bars[1, k, lane]
+            latest = samples[slot, k, tick & 15] - expected
+            if closed and base.loudest_at == tick and base.loudest[k] > 0.6 * latest:
+                continue  # one host's rise is judged at that host
             if closed:
                 means[0] = total = samples[slot, k, tick & 15]
                 for window in range(1, 5):
@@ -140,25 +169,32 @@ def _scan(
             else:
                 means[0] = counter.sums[k]
                 if k < 2:
-                    reach = expected + levels[lane, tier, k, 0] * np.sqrt(drift + noise)
-                    reach = max(reach, habit, multiples[0] * expected)
+                    level = max(levels[lane, tier, k, 0], levels[lane, tier & ~1, k, 0])
+                    reach = expected + margin * level * np.sqrt(drift + noise + unit * unit)
+                    reach = max(reach, habit, least, multiples[0] * expected)
                     counter.trigger[k] = reach if k == 0 else min(reach, flood)
             for window in range(len(lengths) if closed else 1):
                 if means[window] <= max(habit, multiples[window] * expected):
                     continue
-                square, spread = (means[window] - expected) ** 2, drift + noise * shrink[window]
+                if closed and latest < 0.25 * (means[window] - expected):
+                    continue  # it is over
+                square = (means[window] - expected) ** 2
+                spread = drift + (noise + unit * unit * np.sqrt(shrink[window])) * shrink[window]
                 peak, level = peaks[lane, tier, k, window], levels[lane, tier, k, window]
                 if square <= spread * min(peak, 0.2 * level) ** 2:
                     continue
                 score = np.sqrt(square / spread)
                 if counts and score > peak:
                     peaks[lane, tier, k, window], peak_slots[lane, tier, k, window] = score, slot
-                if score > best * level:
-                    best, best_metric, best_window = score / level, k, window
+                if not closed and counter.height:
+                    level = max(level, levels[lane, tier - 1, k, 0])  # it may be one host's
+                if score > best * level * margin and means[window] > least:
+                    best, best_metric, best_window = score / (level * margin), k, window
+                    best_level = level
         if best >= near and nears < found.shape[1]:
             entry = found[0, nears]
             entry.slot, entry.ratio, entry.metric = slot, best, best_metric
-            entry.window = int(lengths[best_window]) * closed
+            entry.window, entry.level = int(lengths[best_window]) * closed, best_level
             nears += 1
         up = slot
         while closed and best > 0.2 and up >= 0:

@@ -110,7 +110,10 @@ def _reduce(
             port = quic
         packets, size = float(row.packets), float(row.bytes)
         small = 0 < size < small_bytes * packets
-        vector = vector_table[row.proto, flags, port, int(small), int(row.fragment)]
+        # The mean packet size of a mixture says nothing, and its class would flip with the mix.
+        mixed = row.flows > 1 and row.src_port == row.dst_port == row.tcp_flags == 0
+        proto = 0 if mixed and (row.proto == 6 or row.proto == 17) else row.proto
+        vector = vector_table[proto, flags, port, int(small), int(row.fragment)]
         source = row.src_hi if row.src_hi else row.src_lo
         target = row.dst_hi if row.dst_hi else row.dst_lo
         outside = 1

@@ -48,7 +48,7 @@ VECTORS = (
     Vector("udp_small", "small UDP packets", (UDP,), small=True),
     Vector("udp_large", "large UDP packets", (UDP,)),
     Vector("icmp", "ICMP", (ICMP, ICMPV6)),
-    Vector("unspecified", "traffic of unstated protocol", (0,), bulk=True),
+    Vector("unspecified", "unclassified traffic", (0,), bulk=True),
     Vector("other_protocols", "other IP protocols"),
 )
 VECTOR_INDEX = {vector.name: index for index, vector in enumerate(VECTORS)}

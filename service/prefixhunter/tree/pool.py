@@ -36,10 +36,10 @@ class Pool:
         self.tree = tree
         self.members = np.zeros(ROWS, MEMBER)
         self.members["slot"] = -1
-        self.used = 0
+        self.used = self.changes = 0
         self.rows = np.zeros(tree.capacity, np.int16)
         """For each slot its row plus one, or 0."""
-        self.rings = np.zeros((LONG, ROWS, METRICS), np.float32)
+        self.rings = np.zeros((ROWS, LONG, METRICS), np.float32)
         """By tick modulo LONG."""
         self.hours = np.zeros((HOURS, ROWS, 1 + METRICS), np.float32)
         """By hour modulo HOURS: mean flows plus one (so 0 is unknown), then each metric's peak."""
@@ -68,7 +68,7 @@ class Pool:
         slots, rows = slots[better], rows[better]
         reused = rows[rows < self.used]
         self.release(held[reused][held[reused] >= 0])
-        self.rings[:, reused] = self.hours[:, reused] = 0
+        self.rings[reused] = self.hours[:, reused] = 0
         self.members["slot"][rows], self.rows[slots] = slots, rows + 1
         self.used = max(self.used, int(rows.max(initial=-1)) + 1)
         tick = self.tree.tick
@@ -76,7 +76,7 @@ class Pool:
         ticks = np.arange(max(0, tick - RECENT), tick)
         taken = ticks[:, None] <= self.tree.spread["sampled_at"][slots]
         recent = self.tree.samples[slots][:, :, ticks % RECENT].transpose(2, 0, 1)
-        self.rings[ticks[:, None] % LONG, rows] = recent * taken[:, :, None]
+        self.rings[rows, ticks[:, None] % LONG] = recent * taken[:, :, None]
 
     def pin(self, slots: Slots, worth: NDArray[np.float32], ticks: int) -> None:
         """Keep some series, however idle, unless half the pool is kept in this way already."""
@@ -90,6 +90,7 @@ class Pool:
 
     def release(self, slots: Slots) -> None:
         rows = self.rows_of(slots)
+        self.changes += 1
         self.members[rows] = 0
         self.members["slot"][rows], self.rows[slots] = -1, 0
 
@@ -97,14 +98,14 @@ class Pool:
         """Add the tick just closed. Hourly means leave out incidents and `silent` exporters."""
         tree = self.tree
         _record(
-            self.members[: self.used], self.rings[(tree.tick - 1) % LONG], tree.tick - 1,
+            self.members[: self.used], self.rings[:, (tree.tick - 1) % LONG], tree.tick - 1,
             np.uint64(silent), tree.counters, tree.spread, tree.samples, baselines,
         )  # fmt: skip
 
     def recent(self, slots: Slots) -> NDArray[np.float32]:
         """The summed rings of the pooled ones among some series, oldest first, by metric."""
-        summed = self.rings[:, self.rows_of(slots)].sum(axis=1)
-        return np.roll(summed, -(self.tree.tick % LONG), axis=0).T
+        summed = self.rings[self.rows_of(slots)].sum(axis=0)
+        return np.roll(summed, -(self.tree.tick % LONG), axis=0).T.copy()
 
     def close_hour(self, hour: int, next_hour: int) -> None:
         """File the hour's means and peaks, and mark the hours until the next one as unknown."""
