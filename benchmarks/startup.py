@@ -22,7 +22,7 @@ RUNS = {
 
 
 def measure(words, sign, folder):
-    """Seconds until `sign` is printed, the main process's CPU seconds by then, and the others'."""
+    """Seconds until `sign` is printed, the main process's CPU seconds by then, and everyone's."""
     variables = os.environ | {"NUMBA_CACHE_DIR": folder, "XDG_STATE_HOME": folder}
     began, before = time.monotonic(), os.times()
     with subprocess.Popen(

@@ -12,6 +12,7 @@ import httpx
 from numba.core.dispatcher import Dispatcher
 from prefixhunter.cli.main import main
 from prefixhunter.cli.service import Service
+from prefixhunter.cli.warmup import warm_up
 from prefixhunter.playback import Playback
 from prefixhunter.settings import load
 from prefixhunter.simulate.scenarios import SCENARIOS
@@ -42,6 +43,7 @@ for name in SCENARIOS:
 playback = Playback(settings.detection, settings.wire, keep_histories=True)
 for _, batch in traffic.batches(1.8e9, 1.8e9 + 570):
     playback.feed(batch)
+warm_up("ticks")
 assert ready and len(playback.finish()) > 10
 assert not kernels() - ready, kernels() - ready
 """
@@ -57,7 +59,7 @@ def test_a_ready_service_needs_no_further_kernel(tmp_path):
 def test_compilers_start_only_with_a_cold_cache_and_do_not_outlive_their_block():
     import numba
 
-    with warmup.compiling_aside("text") as processes:
+    with warmup.compiling_aside(["text"]) as processes:
         assert not processes
         numba.njit(lambda: 1)()
         [process] = processes

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PAST_TICKS = 900
 """Three times what learning needs, for better alarm levels."""
 FIRST_SCENARIO = "carpet"
-LEAD_SECONDS = 2
+LEAD_SECONDS = 1
 MARKER = "demo"
 """A file of this name says that a state folder holds nothing real."""
 
@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> int:
         dry_run = settings.mitigation.model_copy(update={"mode": "dry-run"})
         from prefixhunter.cli.warmup import compiling_aside
 
-        with compiling_aside("text"):  # only records that are posted to the demo need these
+        # Only records that are posted to the demo need the text readers, so it does not wait.
+        with compiling_aside(["ticks", "text"]):
             _demonstrate(settings.model_copy(update={"mitigation": dry_run}), args.every)
     return 0
 

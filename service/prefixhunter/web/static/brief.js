@@ -87,7 +87,7 @@ const progressOf = (d, now) => h(d.ended_at ? "span.note" : "b", lasting(d, now)
 export const detectionTable = (detections, now) =>
   table([
     ["Severity", severityOf],
-    ["Prefix", (d) => [linked(d), h("span.note.name.narrow", `${whatHappened(d)}, ${bits(d.observed)}`)]],
+    ["Prefix", (d) => [linked(d), [whatHappened(d), bits(d.observed)].map((text) => h("span.note.name.narrow", text))]],
     ["What", (d) => [whatHappened(d), h("span.note.name", capital(cause(d)))], ".wide"],
     ["At its worst", (d) => [bits(d.observed), h("span.note.name", packets(d.observed))], ".number.wide"],
     ["Started", (d) => [dayAndTime(d.started_at), h("span.name", progressOf(d, now))], ".number"],
