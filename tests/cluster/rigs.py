@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import count
 
 import httpx
 import numpy as np
@@ -17,6 +18,8 @@ from prefixhunter.flows.clocks import EventClock
 from prefixhunter.flows.reduce import Reducer
 from prefixhunter.flows.summary import STEPS_PER_TICK
 from tests.outputs.rigs import Program, free_port
+
+NUMBERS = count(1)
 
 
 class Nats:
@@ -89,7 +92,7 @@ class Lockstep:
         steps = len(np.unique(summary.heard["step"]))
         for name, cells in self.layout.deal(summary.cells, self.settings.tick, steps).items():
             parcels = self.parcels[name]
-            parcels.append(Parcel("site", len(parcels) + 1, until, replace(summary, cells=cells)))
+            parcels.append(Parcel("site", next(NUMBERS), until, replace(summary, cells=cells)))
             self.shards[name].take(parcels[-1], at=0)
         self.settle()
 

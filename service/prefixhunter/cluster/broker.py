@@ -118,6 +118,7 @@ class Broker:
         """Try until it works, as it will once the broker has a leader again."""
         failures = 0
         while True:
+            heed_cancellation()
             try:
                 return await attempt()
             except TRANSIENT as error:
@@ -198,6 +199,13 @@ class Broker:
                 raise
 
         return await self.persist(attempt)
+
+
+def heed_cancellation() -> None:
+    """For the top of a loop. Before Python 3.12, the client's `wait_for` swallows a cancellation
+    that comes together with its answer."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def new_id() -> str:

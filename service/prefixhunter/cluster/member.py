@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from nats.aio.msg import Msg
 
 from prefixhunter.cluster import sums
-from prefixhunter.cluster.broker import START_SECONDS, Broker, Charter, new_id
+from prefixhunter.cluster.broker import START_SECONDS, Broker, Charter, heed_cancellation, new_id
 from prefixhunter.cluster.calls import named
 from prefixhunter.cluster.faults import Faults
 from prefixhunter.cluster.head_duty import HeadDuty
@@ -192,6 +192,7 @@ class Member:
 
     async def _keep(self, duty: str) -> None:
         while True:
+            heed_cancellation()
             lease = Lease(self.broker, duty, self.id)
             if self._is_mine(duty) and await lease.renew() and lease.is_unbroken:
                 log.info("taking over %s", named(duty))
@@ -210,6 +211,7 @@ class Member:
         Nothing fences a webhook or a router, so the head stops as soon as it is in doubt."""
         renewed_at = time.monotonic()
         while not work.done() and self._is_mine(duty) and (duty != HEAD or lease.is_unbroken):
+            heed_cancellation()
             await asyncio.sleep(LOOK_SECONDS)
             if time.monotonic() - renewed_at >= self.broker.lease_seconds / RENEWALS:
                 renewed_at = time.monotonic()

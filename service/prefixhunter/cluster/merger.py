@@ -143,7 +143,7 @@ class Merger:
             if any(self._hides(wide, part) for wide in state.parts.values()):
                 part.waiting_since, part.history = None, None
                 return
-            due = part.first_at + self._doubt_ticks(part) * self._tick
+            due = self._due(part)
             if state.top_clock < due - 1e-3 and at < (part.waiting_since or 0) + self._patience:
                 return
             now = max(now, due)
@@ -154,20 +154,22 @@ class Merger:
     def _patience(self) -> float:
         return LONGEST_WAIT_SECONDS + (HOP_TICKS + 1) * self._tick
 
-    def _doubt_ticks(self, part: Part) -> int:
-        """How long it takes the top to tell whether this is more of another shard's event."""
-        root, node, ticks = self._layout.cut_root(part.node), part.node, 0
-        for other in self.state.parts.values():
-            if not other.is_shown or other.source in (part.source, TOP):
+    def _due(self, part: Part) -> float:
+        """When the top can tell whether this is more of another shard's event."""
+        parts, own, due = self.state.parts.values(), part.detection, part.first_at
+        root, node = self._layout.cut_root(part.node), part.node
+        alike = [p for p in parts if not p.detection.ended_at and _alike(p.detection, own)]
+        # The top keeps quiet about a carpet that may be another's next hop.
+        no_hop = [p.first_at for p in alike if p.source == TOP and p.node.overlaps(node)]
+        for other in alike:
+            if other.source in (part.source, TOP) or not (other.is_shown and root):
                 continue
-            if not (root and root.holds(other.node) and _alike(other.detection, part.detection)):
-                continue
-            if abs(part.first_at - other.first_at) <= YOUNG_TICKS * self._tick:
-                ticks = max(ticks, SIBLING_TICKS)
-            carpets = other.node.height >= 4 and -2 <= node.height - other.node.height <= 1
-            if carpets and other.detection.vectors == part.detection.vectors:
-                return HOP_TICKS + 1
-        return ticks
+            if root.holds(other.node):
+                if abs(part.first_at - other.first_at) <= YOUNG_TICKS * self._tick:
+                    due = max(due, part.first_at + SIBLING_TICKS * self._tick)
+                if own.kind == "surge" and min(node.height, other.node.height) >= 4:
+                    due = max(due, min([part.first_at + (HOP_TICKS + 1) * self._tick, *no_hop]))
+        return due
 
     def _hides(self, wide: Part, part: Part) -> bool:
         whole, own = wide.detection, part.detection

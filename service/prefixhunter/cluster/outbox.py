@@ -11,7 +11,7 @@ from itertools import count
 
 import numpy as np
 
-from prefixhunter.cluster.broker import Broker
+from prefixhunter.cluster.broker import Broker, heed_cancellation
 from prefixhunter.cluster.layout import Layout
 from prefixhunter.cluster.parcels import NOTHING, Parcel
 from prefixhunter.flows.reduce import step_microseconds
@@ -85,6 +85,7 @@ class Outbox:
 
     async def run(self) -> None:
         while True:
+            heed_cancellation()
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._broker.settings.patience_seconds / BEATS):
                     await self._wake.wait()

@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
-from prefixhunter.cluster.broker import REQUEST_SECONDS, TRANSIENT, Broker, new_id
+from prefixhunter.cluster.broker import REQUEST_SECONDS, TRANSIENT, Broker, heed_cancellation, new_id
 
 PULL_MESSAGES, PULL_BYTES, PULL_SECONDS = 512, 4 << 20, 1.0
 ABANDONED_SECONDS = 30.0
@@ -50,6 +50,7 @@ class Reader:
 
     async def read(self) -> list[Stored]:
         """What has come, as soon as there is any; nothing, after a second or so."""
+        heed_cancellation()
         if not self._inbox:
             await self._broker.persist(self._open)
         try:
