@@ -114,7 +114,83 @@ services:
     depends_on:
       prometheus: { condition: service_healthy }
 
+  # A cluster instead: `docker compose up site-1 site-2`. See docs/cluster.md.
+  nats-secret:
+    <<: *confined
+    profiles: [cluster]
+    build: .
+    restart: "no"
+    entrypoint: [sh, /etc/prefixhunter/write-nats-config.sh, /var/lib/prefixhunter]
+    volumes:
+      - ./docker/cluster/write-nats-config.sh:/etc/prefixhunter/write-nats-config.sh:ro
+      - nats-secret:/var/lib/prefixhunter
+    network_mode: none
+    healthcheck: { disable: true }
+
+  nats-1: &nats
+    <<: *confined
+    profiles: [cluster]
+    image: docker.io/library/nats:2.9.25
+    command: [--config, /secret/nats.conf, --name, nats-1]
+    volumes: ["nats-secret:/secret:ro", "nats-1:/data"]
+    depends_on:
+      nats-secret: { condition: service_completed_successfully }
+  nats-2:
+    <<: *nats
+    command: [--config, /secret/nats.conf, --name, nats-2]
+    volumes: ["nats-secret:/secret:ro", "nats-2:/data"]
+  nats-3:
+    <<: *nats
+    command: [--config, /secret/nats.conf, --name, nats-3]
+    volumes: ["nats-secret:/secret:ro", "nats-3:/data"]
+
+  detect: &node
+    <<: *confined
+    profiles: [cluster]
+    build: .
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        export PREFIXHUNTER_CLUSTER__PASSWORD="$$(cat /secret/password)"
+        exec prefixhunter serve --config /etc/prefixhunter/prefixhunter.toml "$$@"
+      - sh
+    command: [--role, detect]
+    deploy: { replicas: 2 }
+    volumes:
+      - ./docker/cluster/prefixhunter.toml:/etc/prefixhunter/prefixhunter.toml:ro
+      - nats-secret:/secret:ro
+    depends_on: [nats-1, nats-2, nats-3, alertmanager]
+
+  ingest-1: &ingest
+    <<: *node
+    command: [--role, ingest, --udp, "0.0.0.0:2055"]
+    deploy: { replicas: 1 }
+    ports: ["127.0.0.1:8081:8080"]
+    depends_on: [detect]
+  ingest-2:
+    <<: *ingest
+    ports: ["127.0.0.1:8082:8080"]
+
+  site-1: &site
+    <<: *confined
+    profiles: [cluster]
+    build: .
+    command: [generate, --to, "udp://ingest-1:2055", --scenario, all, --every, "400"]
+    healthcheck: { disable: true }
+    depends_on:
+      ingest-1: { condition: service_healthy }
+  site-2:
+    <<: *site
+    command: [generate, --to, "udp://ingest-2:2055", --seed, "2"]
+    depends_on:
+      ingest-2: { condition: service_healthy }
+
 volumes:
+  nats-secret:
+  nats-1:
+  nats-2:
+  nats-3:
   state:
   read-token:
   ingest-token:

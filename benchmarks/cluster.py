@@ -7,6 +7,7 @@ python -m benchmarks.cluster cost --detectors 1 2 4       # CPU time and bytes f
 
 import argparse
 import os
+import signal
 import tempfile
 import threading
 import time
@@ -50,6 +51,8 @@ class Cluster:
             ]
             for role, count in (("ingest", 2), ("detect", detectors))
         )
+        self.sites = 2
+        """With 1, the second site's records are lost, as they are when its node takes no UDP."""
         self._senders = running.enter_context(ThreadPoolExecutor(2))
         self.start(*self.ingests, *self.detectors)
 
@@ -82,10 +85,17 @@ class Cluster:
     def send(self, batch):
         """Every other record to each ingest node, so that every attack enters at both."""
         halves = [batch.select(np.arange(first, len(batch), 2)) for first in (0, 1)]
+        if any(batch.exporters):  # each site has routers of its own
+            halves = [
+                FlowBatch(half.rows, tuple(f"{site}-{name}" for name in half.exporters))
+                for site, half in zip("ab", halves, strict=True)
+            ]
+        halves = halves[: self.sites]
         list(self._senders.map(Served.send, self.ingests, halves))
+        return sum(map(len, halves))
 
     def alarms(self):
-        page = self.ingests[1].get("/v1/detections?min_severity=warning&limit=1000").json()
+        page = self.ingests[0].get("/v1/detections?min_severity=warning&limit=1000").json()
         return [Detection(**detection) for detection in reversed(page["detections"])]
 
 
@@ -97,15 +107,14 @@ def cluster_of(detectors, **settings):
 
 @contextmanager
 def streaming(cluster, batches):
-    """Post `batches(now)` again and again. Yields the size of each one that was acknowledged."""
+    """Post batches while the block lasts. Yields a list of the numbers acknowledged."""
     stop, sizes = threading.Event(), []
 
     def post():
         for batch in batches:
             if stop.is_set():
                 return
-            cluster.send(batch)
-            sizes.append(len(batch))
+            sizes.append(cluster.send(batch))
 
     with ThreadPoolExecutor(1) as pool:
         posting = pool.submit(post)
@@ -227,6 +236,33 @@ def counted(cluster):
     return sum(exporter["records"] for exporter in cluster.status()["exporters"]), round(flows)
 
 
+def greatest_lag(cluster, seconds):
+    end, lags = time.time() + seconds, []
+    while time.time() < end:
+        lags.append(time.time() - cluster.clock())
+        time.sleep(0.1)
+    return max(lags)
+
+
+def stall_a_site(cluster, traffic, target):
+    before, frozen = {d.id for d in cluster.alarms()}, cluster.ingests[1].process
+    cluster.sites = 1
+    time.sleep(0.2)
+    frozen.send_signal(signal.SIGSTOP)
+    flood = traffic.launch("udp_flood", time.time() + 0.1, 20, target)
+    wait_for(lambda: [d for d in cluster.alarms() if d.prefix.overlaps(target)])
+    delay, lag = time.time() - flood.start, greatest_lag(cluster, 20)
+    frozen.send_signal(signal.SIGCONT)
+    cluster.sites = 2
+    time.sleep(15)
+    others = [d for d in cluster.alarms() if d.id not in before and not d.prefix.overlaps(target)]
+    print(
+        f"froze an ingest node: a flood that began then showed after {delay:.1f} s; the clock then "
+        f"lagged by up to {lag:.1f} s; {len(others)} other alarms",
+        flush=True,
+    )
+
+
 def failures(args):
     traffic = Traffic(TrafficSettings(seed=args.seed))
     layout = Layout(DEFAULT_NETWORKS, ClusterSettings().shards)
@@ -238,25 +274,20 @@ def failures(args):
         with streaming(cluster, live(traffic)) as sizes:
             while cluster.status()["learning_progress"] < 1:
                 time.sleep(1)
-            for _, head, target in zip(range(args.rounds), cycle([False, True]), targets):
-                duty = "head" if head else layout.shards_of([Node.of(target)])[0]
+            for n in range(args.rounds):
+                target = next(targets)
+                duty = "head" if n % 2 else layout.shards_of([Node.of(target)])[0]
                 kill_mid_attack(cluster, traffic, inbox, duty, target)
-
-            lags = []
-            others = len(cluster.alarms())
-        with streaming(cluster, live(traffic)) as more:
-            server = cluster.nats.busiest()
-            cluster.nats.servers[server].stop()
-            killed = time.time()
-            while time.time() < killed + 45:
-                lags.append(time.time() - cluster.clock())
-                time.sleep(0.1)
-        acknowledged = sum(sizes) + sum(more)
+            stall_a_site(cluster, traffic, next(targets))
+            before = len(cluster.alarms())
+            cluster.nats.servers[cluster.nats.busiest()].stop()
+            lag = greatest_lag(cluster, 30)
         time.sleep(15)
+        heard, in_shards = counted(cluster)
         print(
-            f"killed NATS server {server}: the clock lagged by up to {max(lags):.1f} s; in all "
-            f"{acknowledged:,} records acknowledged, %s heard and %s counted; "
-            f"{len(cluster.alarms()) - others} new alarms" % counted(cluster)
+            f"killed the NATS server that led most streams: the clock lagged by up to {lag:.1f} s; "
+            f"{len(cluster.alarms()) - before} new alarms\nin all: {sum(sizes):,} records "
+            f"acknowledged, {heard:,} heard by the top, {in_shards:,} in the shards' counters"
         )
         print("all alarms:", *map(line, cluster.alarms()), sep="\n  ")
 

@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 import pytest
 from pydantic import SecretStr
 
-from prefixhunter.cluster import broker as broker_module
 from prefixhunter.cluster.broker import Broker
 from prefixhunter.cluster.leases import Lease
 from prefixhunter.cluster.logs import Deposed, Entries, Log
@@ -103,7 +102,7 @@ def test_a_write_whose_answer_is_lost_is_stored_once(nats):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_it_takes_tls_and_a_password_and_says_why_it_is_turned_away(tmp_path, monkeypatch):
+def test_it_takes_tls_and_a_password_and_says_why_it_is_turned_away(tmp_path):
     subprocess.run(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
         "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem",
@@ -124,18 +123,16 @@ def test_it_takes_tls_and_a_password_and_says_why_it_is_turned_away(tmp_path, mo
     with Nats(tmp_path, size=1, extra=guarded) as server:
         url = server.urls.replace("nats:", "tls:")
         asyncio.run(join(url))
-        monkeypatch.setattr(broker_module, "START_SECONDS", 1)
         with pytest.raises(OSError, match="Authorization Violation"):
             asyncio.run(join(url, password="wrong"))
         with pytest.raises(OSError, match="certificate verify failed"):
             asyncio.run(join(url, tls_ca=None))
 
 
-def test_it_does_not_speak_in_the_clear_when_tls_is_asked_for(nats, monkeypatch):
+def test_it_does_not_speak_in_the_clear_when_tls_is_asked_for(nats):
     async def join():
         async with connected(nats.urls.replace("nats:", "tls:"), name="clear"):
             pass
 
-    monkeypatch.setattr(broker_module, "START_SECONDS", 1)
-    with pytest.raises(OSError, match="cannot connect"):
+    with pytest.raises(OSError, match="secure connection not available"):
         asyncio.run(join())

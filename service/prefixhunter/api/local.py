@@ -73,7 +73,7 @@ class LocalBackend:
         return await self._query(lambda engine: engine.tiles(prefixes))
 
     async def bursts(self) -> BurstsView:
-        return await self._query(Engine.bursts)
+        return await self._query(lambda engine: engine.bursts())
 
     async def detections(self, wanted: DetectionFilter) -> DetectionPage:
         page = await asyncio.to_thread(self._store.page, wanted)

@@ -21,11 +21,13 @@ from prefixhunter.model import Frozen
 T = TypeVar("T")
 
 TRANSIENT = (nats.errors.Error, TimeoutError)
+REFUSALS = (ssl.SSLError, nats.errors.SecureConnWantedError)
+"""Errors of a first connection that waiting will not mend."""
 REQUEST_SECONDS = 2.0
 RETRY_SECONDS = 0.1
 START_SECONDS = 30.0
 """For the broker to come up and elect its leaders."""
-TRAFFIC_SECONDS = 3600
+TRAFFIC_SECONDS = 86_400
 """Traffic older than this is not replayed."""
 LOG_BYTES = 256 << 20
 """Of the engines' reports, and of the events from which a new node learns past incidents."""
@@ -68,8 +70,8 @@ class Broker:
         """Connect, and make whatever is missing. Raises OSError."""
         js, lease_seconds = self.jetstream, self.settings.lease_seconds
         try:
-            async with asyncio.timeout(START_SECONDS):
-                await self._connect()
+            async with asyncio.timeout(START_SECONDS) as deadline:
+                await self._connect(deadline)
                 await self._make_stream("events", "events", max_bytes=LOG_BYTES)
                 self.leases, self.documents, self.snapshots, *_ = await asyncio.gather(
                     self._make("leases", js.key_value, js.create_key_value, ttl=lease_seconds),
@@ -148,7 +150,7 @@ class Broker:
             with suppress(*TRANSIENT):
                 await subscription.unsubscribe()
 
-    async def _connect(self) -> None:
+    async def _connect(self, deadline: asyncio.Timeout) -> None:
         settings, tls = self.settings, None
         urls = [url.get_secret_value() for url in self._urls]
         if settings.tls_ca or settings.tls_certificate or any(u.startswith("tls:") for u in urls):
@@ -162,7 +164,11 @@ class Broker:
         async def failed(error: Exception) -> None:
             self._last_error = str(error) or "no answer"
             self.faults.note(f"connection fails: {self._last_error}", REQUEST_SECONDS)
+            refused = isinstance(error, REFUSALS) or "Authorization" in self._last_error
+            if refused and starting and not deadline.expired():
+                deadline.reschedule(0)
 
+        starting = True
         await self.client.connect(
             urls,
             name="prefixhunter",
@@ -175,6 +181,7 @@ class Broker:
             password=settings.password.get_secret_value() if settings.password else None,
             user_credentials=settings.credentials,
         )
+        starting = False
 
     async def _make_stream(self, name: str, subject: str, **limits: Any) -> None:
         async def create(bucket: str, replicas: int) -> None:

@@ -10,6 +10,7 @@ from nats.aio.msg import Msg
 from pydantic import TypeAdapter
 
 from prefixhunter.cluster.broker import TRANSIENT, Broker
+from prefixhunter.cluster.layout import named
 from prefixhunter.cluster.packing import compress, decompress
 from prefixhunter.detect.burst_views import BurstsView
 from prefixhunter.detect.detection import History
@@ -55,10 +56,6 @@ HISTORY = Call[History | None]("history", tuple[Network, str, str], History | No
 MITIGATIONS = Call[list[Mitigation]]("mitigations", tuple[()], list[Mitigation])
 APPROVE = Call[Mitigation]("approve", tuple[str, str, str, float | None], Mitigation)
 WITHDRAW = Call[Mitigation]("withdraw", tuple[str, str, str], Mitigation)
-
-
-def named(duty: str) -> str:
-    return f"shard {duty}" if duty.isdigit() else f"the {duty}"
 
 
 def answering(

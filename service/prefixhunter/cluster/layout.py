@@ -32,6 +32,10 @@ DURATIONS = 14
 """Records are merged only with those whose length in ticks is of the same power of two."""
 
 
+def named(duty: str) -> str:
+    return f"shard {duty}" if duty.isdigit() else f"the {duty}"
+
+
 def block_height(root: Node) -> int:
     """A height at which the tree stores series, unless the root is too small to be cut."""
     lowest = max(LEAST_BLOCK_HEIGHT, root.height - MOST_BLOCK_BITS)

@@ -15,10 +15,9 @@ from nats.aio.msg import Msg
 
 from prefixhunter.cluster import sums
 from prefixhunter.cluster.broker import START_SECONDS, Broker, Charter, heed_cancellation, new_id
-from prefixhunter.cluster.calls import named
 from prefixhunter.cluster.faults import Faults
 from prefixhunter.cluster.head_duty import HeadDuty
-from prefixhunter.cluster.layout import TOP, Layout
+from prefixhunter.cluster.layout import TOP, Layout, named
 from prefixhunter.cluster.leases import HEAD, Lease, assign
 from prefixhunter.cluster.logs import Deposed
 from prefixhunter.cluster.mirror import Mirror

@@ -9,7 +9,13 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
-from prefixhunter.cluster.broker import REQUEST_SECONDS, TRANSIENT, Broker, heed_cancellation, new_id
+from prefixhunter.cluster.broker import (
+    REQUEST_SECONDS,
+    TRANSIENT,
+    Broker,
+    heed_cancellation,
+    new_id,
+)
 
 PULL_MESSAGES, PULL_BYTES, PULL_SECONDS = 512, 4 << 20, 1.0
 ABANDONED_SECONDS = 30.0

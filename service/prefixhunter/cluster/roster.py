@@ -3,7 +3,7 @@
 import time
 from typing import Literal
 
-from prefixhunter.cluster.calls import named
+from prefixhunter.cluster.layout import named
 from prefixhunter.cluster.leases import HEAD
 from prefixhunter.cluster.messages import Message
 from prefixhunter.cluster.views import ClusterStatus, NodeStatus, ShardStatus

@@ -8,7 +8,7 @@ import numpy as np
 
 from prefixhunter.cluster import pooling
 from prefixhunter.cluster.faults import Faults
-from prefixhunter.cluster.layout import TOP, Layout
+from prefixhunter.cluster.layout import TOP, Layout, named
 from prefixhunter.cluster.messages import News, Report
 from prefixhunter.cluster.packing import as_array
 from prefixhunter.cluster.parcels import NOTHING, Parcel
@@ -39,7 +39,7 @@ class Shard:
         else:
             blocks = tuple(block.prefix for block in layout.blocks[name])
             self.engine = Engine(settings.model_copy(update={"networks": blocks}))
-        self.faults = Faults(f"shard {name}")
+        self.faults = Faults(named(name))
         self.step = 0
         self.round_over = False
         """Whether `advance` stopped at the end of a round, and new levels are due."""
@@ -68,6 +68,8 @@ class Shard:
         self._ingest(self._brought_forward(parcel.summary))
         for prefix in parcel.relearn:
             self._relearn(ip_network(prefix))
+        if self._wall and parcel.until and self.name == TOP and not self.is_replaying:
+            self._check_clock(parcel.sender, at - parcel.until * self._step_seconds)
         self._watermark.move(at, self._patience, self._step_seconds if self._wall else None)
 
     def advance(self, *, one_tick: bool = False) -> Report:
@@ -77,7 +79,7 @@ class Shard:
         while self.step < target and not self.round_over:
             end = (self.step // STEPS_PER_TICK + 1) * STEPS_PER_TICK
             if not traffic.feeds.alive:
-                end = max(end, self._next_heard(target))
+                end = max(end, self._next_heard(target) // STEPS_PER_TICK * STEPS_PER_TICK)
             if self.step < self._replaying_until:
                 end = min(end, self._replaying_until)
                 with self.faults:
@@ -91,8 +93,8 @@ class Shard:
                 if self.levels:  # in place of those that the engine may just have fitted
                     pooling.hand_down(self.levels, traffic)
                 self.round_over = self.step % ROUND_STEPS == 0
-                if one_tick:
-                    break
+            if one_tick and self.step % STEPS_PER_TICK == 0:
+                break
         tick_began = self.step - self.step % STEPS_PER_TICK
         self._uncounted = [held for held in self._uncounted if held[0] >= tick_began]
         events, self._events = self._events, []
@@ -147,6 +149,11 @@ class Shard:
         self._replaying_until = step
         if self.step >= step:
             self._end_replay()
+
+    def _check_clock(self, sender: str, lag: float) -> None:
+        if not -self._patience <= lag <= self._patience + self._step_seconds:
+            what = f"gets records from {sender} that are {lag:+.0f} s old by the broker's clock"
+            self.faults.note(f"{what}: if that lasts, set the clocks right", 2 * self._patience)
 
     def _ingest(self, summary: Summary) -> None:
         steps = [table["step"].max() for table in (summary.cells, summary.heard) if len(table)]
