@@ -228,9 +228,8 @@ class Engine:
         traffic.feeds.close_tick(traffic.tree.tick)
         if not traffic.feeds.alive:
             return
-        sampled = self.focus(traffic.sample(now))
+        sampled = self.focus(traffic.sample(now, lambda s: self._scheduler.watched(self.focus(s))))
         self._scheduler.after_tick(sampled)
-        traffic.learn()
         keep_up(traffic, sampled, now)
         self._bursts.close_tick(now, lambda: busiest_prefixes(traffic))
         if self._announcer.open:

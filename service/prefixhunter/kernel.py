@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,7 +23,31 @@ def borrowing(function: F) -> F:
     return cast(F, njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
 
 
+def approximate(function: F) -> F:
+    """A borrowing kernel of statistics, whose sums may be reordered."""
+    liberties = {"reassoc", "contract", "arcp", "nsz"}
+    options = {"error_model": "numpy", "fastmath": liberties, "_nrt": False}
+    return cast(F, njit(cache=True, nogil=True, **options)(function))
+
+
 def inlined(function: F) -> F:
     """A piece of a kernel of the same file, expanded in place. It too only borrows arrays."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, njit(_nrt=False, error_model="numpy", **options)(function))
+
+
+def _prefetch(_: Any, array: Any, row: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table = context.make_array(array)(context, builder, arguments[0])
+        stride, byte, flag = builder.extract_value(table.strides, 0), ir.IntType(8), ir.IntType(32)
+        skip = builder.add(builder.mul(arguments[1], stride), arguments[2])
+        address = builder.gep(builder.bitcast(table.data, byte.as_pointer()), [skip])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        call = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(call, [address, flag(1), flag(3), flag(1)])  # to write, to keep, data
+
+    return types.void(array, types.int64, types.int64), emit
+
+
+prefetch: Callable[[Any, Any, int], None] = intrinsic(_prefetch)
+"""In a kernel, `prefetch(array, row, byte)` starts to load a cache line. Any row is safe."""

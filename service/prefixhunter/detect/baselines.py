@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import borrowing
+from prefixhunter.kernel import approximate, borrowing, prefetch
 from prefixhunter.tree.layout import METRICS, RECENT, reserve
 from prefixhunter.tree.series import PrefixTree, Slots
 
@@ -36,6 +36,7 @@ BASELINE = np.dtype(
         ("shaded_until", "i4"),  # above one: learnt with its excess cut off
         ("unusual", "f4"),  # the largest deviation at or below, as a share of the alarm level
         ("unusual_at", "i4"),
+        ("spare", "i8"),  # makes it two cache lines
     ],
     align=True,
 )
@@ -60,13 +61,11 @@ class Baselines:
             self.table, self._fade, MEMORY, PACKET_BYTES,
         )  # fmt: skip
 
-    def learn(
-        self, slots: Slots, scaled_flows: NDArray[np.float32], silent: int, *, wary: bool
-    ) -> None:
+    def learn(self, slots: Slots, silent: int, *, wary: bool) -> None:
         """Learn the tick just closed, except where a `silent` exporter leaves a gap."""
         tree = self.tree
         _learn(
-            slots, scaled_flows, tree.tick - 1, np.uint64(silent), tree.counters, tree.samples,
+            slots, tree.tick - 1, np.uint64(silent), tree.counters, tree.samples,
             tree.sampling, self.table, MEMORY, CLIP, WARY if wary else np.inf, WARY_RATE,
             PACKET_BYTES,
         )  # fmt: skip
@@ -111,13 +110,16 @@ class Baselines:
         table["held_until"][slots] = table["shaded_until"][slots] = 0
 
 
-@borrowing
+@approximate
 def _catch_up(
     slots: Slots, tick: int, absent: np.uint64, counters: Table, samples: NDArray[np.float32],
     sampling: NDArray[np.float32], table: Table, fade: NDArray[np.float64], memory: int,
     packet_bytes: float,
 ) -> None:  # fmt: skip
-    for slot in slots:
+    for i in range(len(slots)):
+        ahead, slot = slots[min(i + 12, len(slots) - 1)], np.uint32(slots[i])
+        prefetch(table, ahead, 0)
+        prefetch(table, ahead, 64)
         base = table[slot]
         if base.season == 0:
             # A new series has been zero all along, under its parent's season and sampling rate.
@@ -150,7 +152,9 @@ def _catch_up(
             base.slow[k] = before + (1 - fade[1]) * sample
             rise = sample - base.mean[k] * base.season
             unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else packet_bytes)
-            if rise < 2.5 * unit or counters[slot].height or base.held_until:
+            if (rise < 2.5 * unit) | (rise * rise < 16 * base.variance[k]):
+                continue
+            if counters[slot].height or base.held_until:
                 continue
             up = counters[slot].parent
             while up >= 0:
@@ -163,15 +167,15 @@ def _catch_up(
                 above.loudest[k], up = rise, counters[up].parent
 
 
-@borrowing
+@approximate
 def _learn(
-    slots: Slots, scaled_flows: NDArray[np.float32], tick: int, silent: np.uint64, counters: Table,
+    slots: Slots, tick: int, silent: np.uint64, counters: Table,
     samples: NDArray[np.float32], sampling: NDArray[np.float32], table: Table, memory: int,
     clip: float, wary: float, wary_rate: float, packet_bytes: float,
 ) -> None:  # fmt: skip
     last = samples.shape[2] - 1
     for i in range(len(slots)):
-        slot = slots[i]
+        slot = np.uint32(slots[i])
         base = table[slot]
         if base.held_until > tick or (silent and counters[slot].exporters & silent):
             continue
@@ -184,15 +188,13 @@ def _learn(
             limit = np.sqrt(noise) * (1.0 if shaded else clip if base.weight > 8 else np.inf)
             sample = samples[slot, k, tick & last]
             error = min(sample - mean, limit)
-            if k == 0:
-                scaled = scaled_flows[i] * (mean + error) / sample if sample > 0 else 0.0
             rise = base.slow[k] - mean
             step, calm = rate, base.variance[k] + unit * (mean + unit / 8)
-            if rise > 0 and rise * rise > wary * wary * (max(base.drift[k], 0) + calm / 32):
+            if rise * abs(rise) > wary * wary * (max(base.drift[k], 0) + calm / 32):
                 step = rate * (wary_rate if base.weight > 256 else 1.0)
             base.mean[k] += step * error
             if k == 0:
-                base.mean[3] += step * (scaled - base.mean[3] * season)
+                base.mean[3] += step * (sampling[slot] * (mean + error) - base.mean[3] * season)
             if not shaded:
                 earlier = min(samples[slot, k, (tick - 2) & last] - mean, limit)
                 base.variance[k] += step * ((1 - step) * error * error - base.variance[k])

@@ -15,13 +15,15 @@ from prefixhunter.kernel import borrowing
 from prefixhunter.tree.series import Slots
 
 BLOCK = 16
-"""Ticks. About as long as an ordinary excursion lasts, so that each is counted once or twice."""
+"""Ticks: about as long as an ordinary excursion lasts."""
 PROBATION = 6
 """Blocks that a maximum waits before it counts, in case it was the start of an incident."""
 MEMORY_BLOCKS = 40_000
 """A week at 1 s."""
 BINS, BIN_WIDTH = 240, 0.05
 """Of log(1 + score / scale), from 0."""
+EXCURSION = 0.3
+"""The share of the level from which a series is off its usual course."""
 CENSORED = 1.5
 """An incident that may be ordinary traffic counts, but as no more than this many alarm levels."""
 
@@ -31,6 +33,8 @@ class Tail(NamedTuple):
 
     floor: float
     """The level of a class that has seen nothing."""
+    least: float
+    """Scorers do not report a score below this."""
     scale: float
     """Below about this, scores have a light tail, which their logs would stretch."""
     slope: float
@@ -63,6 +67,14 @@ class Calibration:
             )
 
     def close_block(self, probation: int) -> None:
+        if self._waiting:
+            # One long excursion counts once, by its peak.
+            before, slots = self._waiting[-1]
+            goes_on = (slots == self.peak_slots) & (
+                np.minimum(before, self.peaks) > EXCURSION * self.levels
+            )
+            self.peaks[goes_on] = np.maximum(before, self.peaks)[goes_on]
+            before[goes_on] = 0
         self._waiting.append((self.peaks.copy(), self.peak_slots.copy()))
         self.peaks[:] = 0
         while len(self._waiting) > probation:
@@ -71,8 +83,9 @@ class Calibration:
             logs = np.log1p(peaks[seen] / self.tail.scale)
             bins = np.minimum(logs / BIN_WIDTH, BINS - 1).astype(np.int64)
             self.histogram[seen, bins] += 1
-            # A class counts its blocks from its first score.
-            self.blocks += (self.blocks > 0) | (peaks > 0)
+            # A lane counts its blocks from its first score.
+            by_lane = self.blocks.reshape(len(self.levels), -1)
+            by_lane += (by_lane + peaks.reshape(by_lane.shape)).any(axis=1, keepdims=True)
         self.fade_to(MEMORY_BLOCKS)
 
     def fade_to(self, blocks: float) -> None:
@@ -86,15 +99,27 @@ class Calibration:
         """Set the levels. The first axis of the classes is the lane."""
         lanes = np.count_nonzero(self.blocks.reshape(len(self.levels), -1).any(axis=1))
         chance = alarms_per_block / (self.tail.shares * max(lanes, 1))
-        floor, scale, slope, bend, _ = self.tail
+        floor, least, scale, slope, bend, _ = self.tail
+        lowest = int(np.log1p(least / scale) / BIN_WIDTH)
         levels = self.levels.reshape(-1)
-        _fit(self.histogram, self.blocks, levels, chance, floor, scale, slope, bend, BIN_WIDTH)
+        _fit(
+            self.histogram,
+            self.blocks,
+            levels,
+            chance,
+            lowest,
+            floor,
+            scale,
+            slope,
+            bend,
+            BIN_WIDTH,
+        )
 
 
 @borrowing
 def _fit(
     histogram: NDArray[np.float32], blocks: NDArray[np.float32], levels: NDArray[np.float32],
-    chance: float, floor: float, scale: float, slope: float, bend: float, width: float,
+    chance: float, lowest: int, floor: float, scale: float, slope: float, bend: float, width: float,
 ) -> None:  # fmt: skip
     for kind in range(len(levels)):
         levels[kind] = floor
@@ -103,7 +128,7 @@ def _fit(
         wanted = min(max(blocks[kind] / 3, 5.0), 32.0)
         count = total = 0.0
         low = histogram.shape[1]
-        while low > 0 and count < wanted:
+        while low > lowest and count < wanted:
             low -= 1
             count += histogram[kind, low]
             total += histogram[kind, low] * (low + 0.5) * width

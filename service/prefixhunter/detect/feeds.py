@@ -55,7 +55,6 @@ class Feeds:
         self._forgotten_ticks = max(36, round(FORGOTTEN_SECONDS / tick_seconds))
         self._index: dict[str, int] = {}
         self._numbered: tuple[tuple[str, ...], NDArray[np.uint16] | None] = ((), None)
-        self.settling = SETTLING
         self._longest_batching = BATCHING_SECONDS / tick_seconds
         self._last_step, self._rushed_at = 0, -1
         self.names: tuple[str, ...] = ()

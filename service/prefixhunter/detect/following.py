@@ -23,6 +23,7 @@ SHOWING_SHAPE = 0.4
 """Of the alarm level."""
 JOINING_SCORE, JOINING_SHARE = 12.0, 0.05
 """Another vector takes part from this score, this share of the rise, and thrice its usual."""
+NOTABLE_SCORE = 2.5
 ENOUGH_FLOWS = 20
 STANDS_OUT = 12
 """A host with this many times the rise of a carpet's median host is a target of its own."""
@@ -53,16 +54,25 @@ def measure(
         shows = rise > 0.3 * own[MEAN] and (
             score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
         )
+        if lead.level:
+            full = max(lead.window, 1) if closed else 0
+            incident.ratio = max(
+                incident.ratio, float(readings.score(own, full, lead.unit)) / lead.level
+            )
         if closed and shows and readings.excess(own, 1) > rise / 2:
             incident.lasted += traffic.settings.tick
     elif lead.kind == "drop":
         rise, shows = -rise, is_down(own, window)
     else:
         rise, shows = 0.0, _keeps_its_shape(traffic, incident)
-    if rise > incident.peak or incident.peak == 0 or (incident.change.partial and closed):
+        incident.lasted += traffic.settings.tick * (closed and shows)
+    stale = incident.change.partial or not incident.change.notable[incident.vector_indexes].all()
+    if rise > incident.peak or incident.peak == 0 or (closed and stale):
         answer = np.maximum(readings.excess(both[1 - lead.direction, :, PACKETS], window), 0).sum()
         observed = readings.observed(by_vector, window)
-        incident.change = Change(observed, by_vector[..., MEAN], answer, partial=window == 0)
+        notable = readings.score(by_vector[:, FLOWS], window, 1.0) > NOTABLE_SCORE
+        notable[incident.vector_indexes] = True
+        incident.change = Change(observed, by_vector[..., MEAN], answer, notable, window == 0)
         incident.peak = max(rise, 0)
     if lead.kind == "surge" and shows and (not closed or tick % 4 == 0):
         _gain_vectors(incident, by_vector, window_of(incident, tick) if closed else window)

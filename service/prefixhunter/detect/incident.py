@@ -25,8 +25,8 @@ from prefixhunter.detect.inspector import Inspector
 from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.readings import Values
 from prefixhunter.detect.rules import suggest
-from prefixhunter.detect.settings import DIRECTIONS
-from prefixhunter.detect.severity import Change, sentence
+from prefixhunter.detect.settings import DIRECTIONS, DetectionSettings
+from prefixhunter.detect.severity import Change, Course, sentence, severity_of
 from prefixhunter.detect.traffic import LiveTraffic
 from prefixhunter.flows.batch import Table, stack, take
 from prefixhunter.flows.leaves import Node
@@ -40,6 +40,7 @@ MOST_POINTS = 600
 MOST_PARTS = 256
 MOST_CHANGES = 50
 KEPT_FLOWS = 50
+SCATTERED_SHARE = 0.5
 LONGEST_HOP_TICKS = 12
 """The longest pause between the hops of one attack."""
 
@@ -98,6 +99,8 @@ class Incident:
     returns: int = 0
     """How often a drop came back after a recovery."""
     pinned: bool = False
+    ratio: float = 0
+    """Its highest score, over the alarm level."""
     lasted: float = 0
     """For how many seconds it has shown."""
     above: Slots = field(default_factory=lambda: np.zeros(0, np.int32))
@@ -185,6 +188,15 @@ class Incident:
             setattr(self, name, getattr(other, name))
             setattr(other, name, mine)
 
+    def gravity(self, settings: DetectionSettings) -> Severity:
+        """The severity that it deserves now."""
+        ratio = max(self.lead.ratio, self.ratio) if self.lead.level else math.inf
+        tops = self.shares.get("top_local_ports"), self.shares.get("top_remote_prefixes")
+        scattered = all(top and top[0].share < SCATTERED_SHARE for top in tops)
+        return severity_of(
+            self.lead.kind, self.change, Course(self.lasted, ratio, scattered), settings
+        )
+
     def observed(self, tick: float) -> Rates:
         return readings.rates(self.change.observed.sum(axis=0), tick)
 
@@ -259,7 +271,7 @@ class Incident:
             update={
                 "trigger": lead.trigger,
                 "window_seconds": max(lead.window, 1) * tick,
-                "times_alarm_level": round(lead.ratio, 2),
+                "times_alarm_level": round(max(lead.ratio, self.ratio), 2),
                 "by_vector": inspector.vector_rates(self.change.observed, self.change.expected),
                 "walk": self.walk,
                 "prefix_changes": moves[:1] + moves[1:][-MOST_CHANGES:],

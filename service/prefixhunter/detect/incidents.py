@@ -15,7 +15,6 @@ from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.patrol import SHAPE_REFERENCE, viewed
 from prefixhunter.detect.protection import cast_shade, protect, shield
 from prefixhunter.detect.settings import DIRECTIONS
-from prefixhunter.detect.severity import severity_of
 from prefixhunter.detect.traffic import HOLD_TICKS, LiveTraffic
 from prefixhunter.flows.leaves import Node
 from prefixhunter.model import moment
@@ -180,7 +179,7 @@ class Incidents:
         traffic, tick = self.traffic, self.traffic.tree.tick
         started = following.onset(traffic, lead, self.now)
         incident = Incident(lead, located.steps, started, tick, tick, self.now, self._linger())
-        incident.lasted = self.now - started
+        incident.lasted = self.now - started if lead.kind == "surge" else 0
         if lead.trigger == "ceiling":
             incident.over_ceiling_tick = tick
         following.measure(traffic, incident, self.now, closed=False, resize=True)
@@ -356,9 +355,7 @@ class Incidents:
     def _grade(self, incident: Incident) -> None:
         if incident.severity == "critical" or self._is_expected(incident):
             return
-        severity = severity_of(
-            incident.lead.kind, incident.change, incident.lasted, self.traffic.settings
-        )
+        severity = incident.gravity(self.traffic.settings)
         if severity == "info" and incident.over_ceiling_tick >= 0:
             severity = "warning"
         if SEVERITY_RANK[severity] > SEVERITY_RANK[incident.severity]:

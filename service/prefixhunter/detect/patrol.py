@@ -18,15 +18,15 @@ from prefixhunter.tree.pool import Pool
 from prefixhunter.tree.series import Slots
 
 DROP_WINDOWS = (2, 4, 8, 16)
-DROP_TAIL = Tail(floor=4.0, scale=3.0, slope=0.1, bend=3.0, shares=4.0)
+DROP_TAIL = Tail(floor=4.0, least=0, scale=3.0, slope=0.1, bend=3.0, shares=4.0)
 DROP_DEPTH = 0.5
 """A drop counts from this share of the least that the series did lately."""
 
 SHAPE_WINDOWS, SHAPE_REFERENCE = (32, 96), 128
 """The latest samples are held against the oldest of the ring."""
-SHAPE_TAIL = Tail(floor=2.5, scale=2.0, slope=0.1, bend=3.0, shares=16.0)
+SHAPE_TAIL = Tail(floor=2.5, least=0, scale=2.0, slope=0.1, bend=3.0, shares=16.0)
 SWINGS = 2
-SHAPE_MARGINS = (1.2, 3.0, 1.0)
+SHAPE_MARGINS = (1.4, 3.0, 1.15)
 """For each view: flows; packets, whose distribution one download can change; and swings."""
 BUDGET = 16
 """Prefixes whose distribution is tested in a tick."""
@@ -42,10 +42,6 @@ class Patrol:
         self._windows = np.array(DROP_WINDOWS)
         self._next = self.probes = 0
         self._list_prefixes()
-
-    def beat(self, sampled: Slots) -> Slots:
-        """The series that are tested for a surge when there is no watch: the roots."""
-        return sampled[self.pool.tree.counters["parent"][sampled] < 0]
 
     def scan_drops(self) -> Table:
         pool, tree, drops = self.pool, self.pool.tree, self.drops

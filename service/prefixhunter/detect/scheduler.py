@@ -38,18 +38,24 @@ class Scheduler:
             else None
         )
 
+    def watched(self, slots: Slots) -> Slots:
+        """Those that are tested for a surge. Without the watch, walks start at the roots alone."""
+        if self._traffic.settings.watch:
+            return slots
+        return slots[self._traffic.tree.counters["parent"][slots] < 0]
+
     def within_tick(self, flagged: Slots) -> None:
         traffic = self._traffic
         if self._incidents.open:
             self._incidents.follow(closed=False)
         if len(flagged) and traffic.settings.watch:
-            findings = traffic.watch.scan(flagged, 0, closed=False)
-            if len(findings.calibrated) or len(findings.blatant):
+            traffic.watch.scan(flagged, 0, closed=False)
+            if findings := traffic.watch.findings():
                 self._pursue(leads.surges(traffic, findings), WALKS_PER_STEP)
                 self._incidents.settle()
 
     def after_tick(self, sampled: Slots) -> None:
-        traffic, settings, feeds = self._traffic, self._traffic.settings, self._traffic.feeds
+        traffic, settings = self._traffic, self._traffic.settings
         self._incidents.follow(closed=True)
         for incident in [i for i in self._incidents.open if i.searched_tick <= traffic.tree.tick][
             :WALKS_PER_TICK
@@ -59,14 +65,9 @@ class Scheduler:
         found: list[Iterable[Lead]] = []
         if settings.ceilings:
             found.append(leads.over_ceilings(traffic, sampled))
-        if settings.watch or settings.patrol:
-            watched = sampled if settings.watch else traffic.patrol.beat(sampled)
-            unsettled = 0 if traffic.tree.tick < 2 * feeds.settling else feeds.new | feeds.rushing
-            findings = traffic.watch.scan(watched, unsettled, closed=True)
-            if self._note(findings.calibrated) or len(findings.blatant):
-                found.append(
-                    leads.surges(traffic, findings, "watch" if settings.watch else "patrol")
-                )
+        if findings := traffic.watch.findings():
+            self._note(findings.calibrated)
+            found.append(leads.surges(traffic, findings, "watch" if settings.watch else "patrol"))
         if settings.patrol:
             if self._note(drops := traffic.patrol.scan_drops()):
                 found.append(leads.drops(traffic, drops))
@@ -99,8 +100,17 @@ class Scheduler:
                 return
             placing = following.sharpest(self._traffic, lead) if lead.kind == "surge" else lead
             located = self.locator.locate(placing, incidents.now, self._masks(lead))
-            if located and not (lead.kind != "surge" and incidents.is_hidden(located.node)):
+            if located and self._stands(lead, located.node):
                 incidents.take(lead, located)
+
+    def _stands(self, lead: Lead, found: Node) -> bool:
+        if lead.kind != "surge":
+            return not self._incidents.is_hidden(found)
+        if found.height or not lead.node.height or self._incidents.near(found, lead.direction):
+            return True
+        # Two downloads at once are unusual for their subnet, yet neither is for its host.
+        slots = self._traffic.tree.cover(found, lead.lanes)
+        return self._traffic.watch.suspects(slots, closed=lead.window > 0)
 
     def _masks(self, lead: Lead, own: Incident | None = None) -> list[tuple[Node, Sequence[int]]]:
         """The settled surges that would draw a walk away."""

@@ -43,7 +43,7 @@ class DetectionSettings(Frozen):
     """A change below every minimum that is set stays at severity `info`."""
     min_packets_per_second: float = Field(0, ge=0)
     ceilings: tuple[Ceiling, ...] = ()
-    max_series: int = Field(2_500_000, ge=1000, le=100_000_000)
+    max_series: int = Field(1_700_000, ge=1000, le=100_000_000)
     """The cap on tracked prefixes, each counted once for each direction and vector it uses."""
     watch: bool = True
     """Whether the watch starts walks. Without it, TASKS patrols alone."""

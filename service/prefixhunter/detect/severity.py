@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefixhunter.detect.detection import Detection, Kind, Rates, Severity
 from prefixhunter.detect.readings import Values
@@ -10,18 +11,26 @@ from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.flows.vectors import VECTOR_INDEX, VECTORS, vector_of
 from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS
 
-WARNING_PACKETS_PER_SECOND, WARNING_BITS_PER_SECOND = 1000, 10e6
+WARNING_SHARE = 0.1
+"""Of the critical size."""
 LASTING_SECONDS, LASTING_PER_SECOND, LASTING_FLOWS_PER_TICK = 10, 20, 200
 """A smaller surge is an alarm once it has lasted, unless it is as slight as someone's ping."""
-FEW_FLOWS = 5
+FEW_FLOWS = 3
 """A rise of fewer flows a tick must last too, unless it is of critical size."""
 CRITICAL_PACKETS_PER_SECOND, CRITICAL_BITS_PER_SECOND = 10_000, 100e6
+ORDINARY_RATIO, ORDINARY_SECONDS = 1.3, 180
+"""A surge that looks ordinary is an alarm from this multiple of its level, or once it has lasted
+this long."""
+CLIENT_RATIO = 6.0
+"""And from this, if the hosts are the clients: browsing and file sharing swing tenfold in a minute."""
+SURE_SHAPE_RATIO, SURE_SHAPE_TICKS = 1.6, 32
 ORDINARY_FACTOR = 10
 """Traffic that looks ordinary is critical from this many times those sizes."""
 IDLE_SHARE = 0.02
 """A prefix that used to carry less than this share of what it does now was idle."""
 
 _BULK = np.array([vector.bulk for vector in VECTORS])
+_EVERY_VECTOR = np.ones(len(VECTORS), bool)
 _TALK = [VECTOR_INDEX[name] for name in ("tcp_small", "reflection", "udp_small", "udp_large")]
 
 
@@ -32,12 +41,18 @@ class Change(NamedTuple):
     expected: Values
     answering_packets: float
     """The rise in the other direction."""
+    notable: NDArray[np.bool_] = _EVERY_VECTOR
+    """The vectors whose rise is more than noise."""
     partial: bool = False
     """The counts are of a tick that has not ended."""
 
     @property
     def rise(self) -> Values:
-        return np.maximum(self.observed - self.expected, 0)
+        return np.maximum(self.observed - self.expected, 0) * self.notable[:, None]
+
+    @property
+    def is_answered(self) -> bool:
+        return bool(self.answering_packets >= 0.2 * self.rise[:, PACKETS].sum())
 
     @property
     def looks_ordinary(self) -> bool:
@@ -45,39 +60,66 @@ class Change(NamedTuple):
         rise = self.rise
         total = np.maximum(rise.sum(axis=0), 1e-9)
         bulk = rise[_BULK].sum(axis=0) / total
-        answered = self.answering_packets >= 0.2 * total[PACKETS]
         return bool(
             bulk[BYTES] >= 0.5
             or (bulk[FLOWS] >= 0.1 and np.count_nonzero(rise[:, FLOWS] >= 0.03 * total[FLOWS]) >= 3)
-            or (answered and bulk[PACKETS] + rise[_TALK, PACKETS].sum() / total[PACKETS] >= 0.8)
+            or (
+                self.is_answered
+                and bulk[PACKETS] + rise[_TALK, PACKETS].sum() / total[PACKETS] >= 0.8
+            )
         )
 
 
-def severity_of(kind: Kind, change: Change, lasted: float, settings: DetectionSettings) -> Severity:
-    """`critical` means worth waking someone: see "Severity" in docs/detection.md."""
+class Course(NamedTuple):
+    """How a change has gone so far."""
+
+    lasted: float
+    """Seconds."""
+    ratio: float
+    """Its highest score, over the alarm level."""
+    scattered: bool
+    """Whether no one inside port, and no one remote prefix, has most of it."""
+
+
+def severity_of(
+    kind: Kind, change: Change, course: Course, settings: DetectionSettings
+) -> Severity:
+    """See "Severity" in docs/detection.md."""
+    lasted, ratio, scattered = course
     observed, expected = change.observed.sum(axis=0), change.expected.sum(axis=0)
-    if kind == "surge":
-        size = change.rise.sum(axis=0)
-    else:
-        size = expected - observed if kind == "drop" else expected
+    size = {"surge": change.rise.sum(axis=0), "drop": expected - observed}.get(kind, expected)
     packets, bits = size[PACKETS] / settings.tick, 8 * size[BYTES] / settings.tick
     minimums = [(packets, settings.min_packets_per_second), (bits, settings.min_bits_per_second)]
     if any(least for _, least in minimums) and all(x < least or not least for x, least in minimums):
         return "info"
-    large = packets >= WARNING_PACKETS_PER_SECOND or bits >= WARNING_BITS_PER_SECOND
-    if kind == "surge" and not large:
-        rate = size[FLOWS] / settings.tick if change.looks_ordinary else max(packets, bits / 8000)
-        slight = rate < LASTING_PER_SECOND and size[FLOWS] < LASTING_FLOWS_PER_TICK
-        return "info" if slight or lasted < LASTING_SECONDS else "warning"
-
     times = max(packets / CRITICAL_PACKETS_PER_SECOND, bits / CRITICAL_BITS_PER_SECOND)
-    if kind == "surge" and times < 1 and size[FLOWS] < FEW_FLOWS and lasted < LASTING_SECONDS:
+    many_flows = size[FLOWS] >= LASTING_FLOWS_PER_TICK
+    if kind == "drop":
+        return "critical" if times >= 1 and observed[FLOWS] <= 0.1 * expected[FLOWS] else "warning"
+    if kind == "shape":
+        sure = ratio >= SURE_SHAPE_RATIO or lasted >= SURE_SHAPE_TICKS * settings.tick
+        return "warning" if sure and (many_flows or packets >= LASTING_PER_SECOND) else "info"
+
+    ordinary = change.looks_ordinary
+    if ordinary and ratio < ORDINARY_RATIO and lasted < ORDINARY_SECONDS:
         return "info"
-    if kind == "surge" and change.looks_ordinary:
-        was_idle = expected[PACKETS] + expected[BYTES] < IDLE_SHARE * observed[PACKETS:].sum()
+    if (
+        ordinary
+        and ratio < CLIENT_RATIO
+        and scattered
+        and change.is_answered
+        and times < ORDINARY_FACTOR
+    ):
+        return "info"
+    if times < WARNING_SHARE:
+        rate = size[FLOWS] / settings.tick if ordinary else max(packets, bits / 8000)
+        matters = many_flows or rate >= LASTING_PER_SECOND
+        return "warning" if matters and lasted >= LASTING_SECONDS else "info"
+    if times < 1 and size[FLOWS] < FEW_FLOWS and lasted < LASTING_SECONDS:
+        return "info"
+    if ordinary:
+        was_idle = expected[PACKETS:].sum() < IDLE_SHARE * observed[PACKETS:].sum()
         times = 0 if was_idle else times / ORDINARY_FACTOR
-    elif kind == "shape" or (kind == "drop" and observed[FLOWS] > 0.1 * expected[FLOWS]):
-        times = 0
     return "critical" if times >= 1 else "warning"
 
 

@@ -1,6 +1,6 @@
 """The traffic as the detector knows it: live counters, and all that was learnt from them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -44,7 +44,6 @@ class LiveTraffic:
         """Since the epoch: the one that the seasons are set for."""
         self.sampling_rate = 0.0
         """The network's mean, as the alarm levels know it."""
-        self._sampled = (np.empty(0, np.int32), np.empty(0, np.float32))
 
     @property
     def is_learning(self) -> bool:
@@ -61,17 +60,24 @@ class LiveTraffic:
             self.log.add(table)
         return self.tree.add(cells, self.feeds.bits)
 
-    def sample(self, now: float) -> Slots:
-        """Close the tick; return the series that had traffic in it."""
-        self.inspector.tick_ends[self.tree.tick % LONG] = now
-        self._sampled = self.tree.close_tick()
-        self.baselines.catch_up(self._sampled[0], self.feeds.absent)
-        self.pool.record(self.baselines.table, self.feeds.silent)
-        return self._sampled[0]
+    def sample(self, now: float, watched: Callable[[Slots], Slots]) -> Slots:
+        """Close the tick, have the watch look at some series, and learn all but blatant floods.
 
-    def learn(self) -> None:
-        """From the last sample, once it has been judged."""
-        self.baselines.learn(*self._sampled, self.feeds.silent, wary=not self.is_learning)
+        Returns the series that had traffic.
+        """
+        feeds = self.feeds
+        unsettled = feeds.new | feeds.rushing if self.tree.tick >= 2 * LEARNING_TICKS else 0
+
+        def judge_and_learn(slots: Slots) -> None:
+            self.baselines.catch_up(slots, feeds.absent)
+            if len(blatant := self.watch.scan(watched(slots), unsettled, closed=True)):
+                slots = slots[~np.isin(slots, blatant)]
+            self.baselines.learn(slots, feeds.silent, wary=not self.is_learning)
+
+        self.inspector.tick_ends[self.tree.tick % LONG] = now
+        sampled = self.tree.close_tick(judge_and_learn)
+        self.pool.record(self.baselines.table, feeds.silent)
+        return sampled
 
     def around(self, nodes: Iterable[Node], lanes: Sequence[int]) -> tuple[Slots, Slots]:
         """The series at or inside some nodes, and those above them."""

@@ -21,11 +21,13 @@ class StepQueue:
 
     def put(self, summary: Summary, numbers: NDArray[np.uint16] | None) -> None:
         """`numbers` replaces those of the summary's exporters."""
+        steps = summary.heard["step"]
+        only = int(steps[0]) if len(steps) and (steps == steps[0]).all() else None
         for part, table in enumerate((summary.cells, summary.heard)):
             if numbers is not None:
                 table = stack([table])
                 table["exporter"] = numbers[table["exporter"]]
-            for step, rows in _by_step(table):
+            for step, rows in [(only, table)] if only and len(table) else _by_step(table):
                 if step not in self._by_step:
                     self._by_step[step] = ([], [])
                     heapq.heappush(self._steps, step)

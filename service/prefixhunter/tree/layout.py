@@ -5,6 +5,8 @@ every fourth height and at the roots; the rest are summed on demand. A series ha
 every table here and in the detector's.
 """
 
+from typing import Any
+
 import numpy as np
 
 from prefixhunter.flows.batch import Table
@@ -45,8 +47,8 @@ SPREAD = np.dtype(
     align=True,
 )
 
-RUNNING = np.dtype([("rate", "f4", 4), ("slot", "i4"), ("next", "i4")], align=True)
-"""A long record, linked to the others that run out in the same tick."""
+RUNNING = np.dtype([("rate", "f4", (64, 4)), ("slot", "i4", 64), ("count", "i4"), ("next", "i4")])
+"""A block of long records, linked to the others that run out in the same tick."""
 
 
 def lane_of(direction: int, vector: int) -> int:
@@ -57,8 +59,8 @@ def lanes_of(direction: int) -> range:
     return range(lane_of(direction, 0), lane_of(direction + 1, 0))
 
 
-def reserve(rows: int, dtype: np.dtype[np.generic]) -> Table:
+def reserve(rows: int, dtype: np.dtype[Any]) -> Table:
     """Zeroed rows that start on a cache line. The system gives memory only to those written."""
     raw = np.zeros(rows * dtype.itemsize + 64, np.uint8)
     skip = -raw.ctypes.data % 64
-    return raw[skip : skip + rows * dtype.itemsize].view(dtype)
+    return raw[skip : skip + rows * dtype.itemsize].view(dtype.base).reshape(rows, *dtype.shape)
