@@ -35,6 +35,5 @@ def rehearse_backwards() -> None:
     traffic = LiveTraffic(SETTINGS)
     traffic.patrol.scan_shapes()
     traffic.inspector.report(traffic.tree.roots[0])
-    traffic.learn()
     traffic.patrol.scan_drops()
-    traffic.sample(START)
+    traffic.sample(START, lambda slots: slots)
