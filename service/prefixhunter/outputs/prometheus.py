@@ -181,7 +181,7 @@ def _service(status: Status, view: EngineView) -> Samples:
     }
     yield from ((name, value, {}) for name, value in plain.items())
     for direction, rates in status.traffic.items():
-        labels = {"direction": direction}
+        labels: Labels = {"direction": direction}
         yield "traffic_bytes_per_second", _bytes(rates.bits_per_second), labels
         yield "traffic_packets_per_second", rates.packets_per_second, labels
         yield "traffic_flows_per_second", rates.flows_per_second, labels
