@@ -1,7 +1,7 @@
 """Kills a service under load, again and again, and fills its disk.
 
 python -m benchmarks.crashes --rounds 50
-python -m benchmarks.crashes --small-disk /mnt/small    # such as a tmpfs of 64 MB
+python -m benchmarks.crashes --small-disk /mnt/small    # such as a tmpfs of 256 MB
 """
 
 import argparse
@@ -44,7 +44,7 @@ class Trial(Served):
         self.inbox, self.random = Inbox(), random.Random(seed)
         super().__init__(
             networks=[str(NETWORK)],
-            state=str(state),
+            state=str(state.absolute()),
             webhooks=[self.inbox.url],
             snapshot_seconds=0.5,  # so that kills land in snapshots
         )

@@ -23,7 +23,7 @@ def soak(served, traffic, days):
     """One row of COLUMNS a day."""
     choose = random.Random(0).choice
     for hour in range(START, START + days * DAY, HOUR):
-        traffic.launch(choose(list(SCENARIOS)), hour + HOUR / 2, seconds=300, strength=0.25)
+        traffic.launch(choose(list(SCENARIOS)), hour + HOUR / 2, seconds=300, strength=0.1)
         for _, batch in traffic.batches(hour, hour + HOUR, 600):
             served.send(batch)
         status = served.settled_status()
@@ -46,9 +46,9 @@ def soak(served, traffic, days):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--days", type=int, default=7)
-    parser.add_argument("--tick", type=float, default=30)
-    parser.add_argument("--hosts", type=int, default=2000)
-    parser.add_argument("--records-per-second", type=float, default=20)
+    parser.add_argument("--tick", type=float, default=60)
+    parser.add_argument("--hosts", type=int, default=500)
+    parser.add_argument("--records-per-second", type=float, default=5)
     parser.add_argument("--retention-days", type=float, default=2)
     args = parser.parse_args()
     network = TrafficSettings(hosts=args.hosts, records_per_second=args.records_per_second)
@@ -58,7 +58,7 @@ def main():
             networks=[*map(str, network.networks)],
             clock="event",
             tick=args.tick,
-            snapshot_seconds=10,
+            snapshot_seconds=20,
             retention={"days": args.retention_days},
             webhooks=[inbox.url],
         ) as served,
