@@ -75,6 +75,11 @@ class Cluster:
     def clock(self):
         return (at := self.status()["clock"]) and datetime.fromisoformat(at).timestamp()
 
+    def wait_for_clock(self, at):
+        """For as long as it keeps moving."""
+        while (now := self.clock() or 0) < at:
+            wait_for(lambda: time.sleep(0.5) or (self.clock() or 0) > now)
+
     def owner(self, duty):
         nodes = self.status()["cluster"]["nodes"]
         [id] = [node["id"] for node in nodes if duty in node["duties"]]
@@ -186,7 +191,7 @@ def compare(args):
             for rows in np.split(batch.rows, cuts):
                 cluster.send(FlowBatch(rows, batch.exporters))
             playback.feed(batch)
-        wait_for(lambda: (cluster.clock() or 0) >= last - 1)
+        cluster.wait_for_clock(last - 1)
         time.sleep(2)
         print_differences([d for d in playback.finish() if d.is_alarm], cluster.alarms())
         print("problems:", cluster.status()["problems"] or "none")
