@@ -14,8 +14,9 @@ SLOW = 32
 """The time constant, in ticks, of the running mean that stands in for a 64-tick window."""
 CLIP = 5.0
 """Standard deviations past which a sample teaches nothing more."""
-WARY, WARY_RATE = 3.0, 0.1
-"""While the slow mean is this many deviations up, learning runs at this rate: against ramps."""
+WARY, WARY_SHARE, WARY_RATE = 1.7, 0.4, 0.1
+"""Against ramps: while the slow mean is up by this many deviations, and by this share, which a
+morning's rise is not, the mean is learnt at this rate and the variance at its square."""
 PACKET_BYTES = 1000.0
 """What one sampled packet weighs in the noise of a byte count."""
 
@@ -33,7 +34,7 @@ BASELINE = np.dtype(
         ("weight", "f4"),  # samples behind the mean
         ("learnt_at", "i4"),
         ("held_until", "i4"),  # inside an incident: neither judged nor learnt
-        ("shaded_until", "i4"),  # above one: learnt with its excess cut off
+        ("shaded_until", "i4"),  # above one: not learnt, if that matters to it
         ("unusual", "f4"),  # the largest deviation at or below, as a share of the alarm level
         ("unusual_at", "i4"),
         ("spare", "i8"),  # makes it two cache lines
@@ -177,28 +178,35 @@ def _learn(
     for i in range(len(slots)):
         slot = np.uint32(slots[i])
         base = table[slot]
-        if base.held_until > tick or (silent and counters[slot].exporters & silent):
+        shaded = base.shaded_until > tick and (
+            base.shade[0] ** 2 > base.variance[0] or base.shade[2] ** 2 > base.variance[2]
+        )
+        if base.held_until > tick or shaded or (silent and counters[slot].exporters & silent):
             continue
         base.weight = min(base.weight + 1, memory)
-        rate, season, shaded = 1 / base.weight, base.season, base.shaded_until > tick
+        rate, season = 1 / base.weight, base.season
+        ratio = sampling[slot] * base.mean[0]
+        resampled = (ratio > 1.5 * base.mean[3]) | (1.5 * ratio < base.mean[3])
+        slowly = 1.0 if resampled or base.weight <= 256 else wary_rate
         for k in range(3):
             unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else packet_bytes)
             mean = base.mean[k] * season
             noise = base.variance[k] + unit * (mean + unit)
-            limit = np.sqrt(noise) * (1.0 if shaded else clip if base.weight > 8 else np.inf)
+            limit = np.sqrt(noise) * (clip if base.weight > 8 else np.inf)
             sample = samples[slot, k, tick & last]
             error = min(sample - mean, limit)
             rise = base.slow[k] - mean
-            step, calm = rate, base.variance[k] + unit * (mean + unit / 8)
-            if rise * abs(rise) > wary * wary * (max(base.drift[k], 0) + calm / 32):
-                step = rate * (wary_rate if base.weight > 256 else 1.0)
+            trust, calm = 1.0, base.variance[k] + unit * (mean + unit / 8)
+            strays = rise * rise > wary * wary * (max(base.drift[k], 0) + calm / 16)
+            if strays & (rise > WARY_SHARE * mean):
+                trust = slowly
+            step = rate * trust
             base.mean[k] += step * error
             if k == 0:
                 base.mean[3] += step * (sampling[slot] * (mean + error) - base.mean[3] * season)
-            if not shaded:
-                earlier = min(samples[slot, k, (tick - 2) & last] - mean, limit)
-                base.variance[k] += step * ((1 - step) * error * error - base.variance[k])
-                base.drift[k] += step * ((1 - step) * error * earlier - base.drift[k])
+            earlier, step = min(samples[slot, k, (tick - 2) & last] - mean, limit), step * trust
+            base.variance[k] += step * ((1 - step) * error * error - base.variance[k])
+            base.drift[k] += step * ((1 - step) * error * earlier - base.drift[k])
 
 
 @borrowing

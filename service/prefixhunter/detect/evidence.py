@@ -19,6 +19,9 @@ KEPT = 1 << 17
 """Cells in the ring. Remote addresses can be spoofed, so they are kept nowhere else."""
 SAMPLE = 2000
 TOP = 5
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+FEW_CONNECTIONS = 16
+"""As many as a speed test opens."""
 
 
 class FlowLog:
@@ -71,6 +74,16 @@ def weights(cells: Table) -> NDArray[np.float64]:
     return amounts / max(amounts.sum(), 1e-30)  # type: ignore[no-any-return]
 
 
+def is_few_connections(cells: Table) -> bool:
+    """Whether a handful of connections carry most packets. With sFlow each has many records."""
+    if not len(cells) or weights(cells) @ cells["flows"] > 2:
+        return False
+    ports = cells["local_port"].astype(np.uint64) << np.uint64(16) | cells["remote_port"]
+    keys = cells["remote"] * _MIX + ports
+    sums = np.bincount(np.unique(keys, return_inverse=True)[1], weights(cells))
+    return bool(np.sort(sums)[-FEW_CONNECTIONS:].sum() > 0.7)
+
+
 def shares_of(cells: Table, exporters: tuple[str, ...]) -> dict[str, Any]:
     """The fields of Evidence that a sample of cells fills."""
     weight = weights(cells)
@@ -105,7 +118,7 @@ def shares_of(cells: Table, exporters: tuple[str, ...]) -> dict[str, Any]:
         "top_local_ports": column("local_port", has_ports),
         "top_protocols": column("proto", cells["proto"] > 0),
         "top_hosts": top(
-            cells["leaf"] * np.uint64(0x9E3779B97F4A7C15) + cells["low_bits"],
+            cells["leaf"] * _MIX + cells["low_bits"],
             lambda at: address_of(int(cells["leaf"][at]), int(cells["low_bits"][at])),
         ),
         "exporters": top(exporter, lambda at: exporters[exporter[at]]),

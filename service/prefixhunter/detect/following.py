@@ -12,8 +12,8 @@ from prefixhunter.detect.severity import Change
 from prefixhunter.detect.traffic import LiveTraffic
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import STEPS_PER_TICK
-from prefixhunter.flows.vectors import VECTORS
-from prefixhunter.tree.layout import FLOWS, PACKETS, RECENT
+from prefixhunter.flows.vectors import VECTOR_INDEX, VECTORS
+from prefixhunter.tree.layout import FLOWS, PACKETS, RECENT, lane_of
 from prefixhunter.tree.pool import LONG
 
 SHOWING_SCORE, SHOWING_SHARE = 4.0, 0.15
@@ -47,12 +47,16 @@ def measure(
         window = max(window, 1)
     if lead.kind == "surge":
         window = _sufficient(own[FLOWS], window)
-    own = own[lead.metric]
+    flows, own = own[FLOWS], own[lead.metric]
     rise = float(readings.excess(own, window))
     if lead.kind == "surge":
         score = rise / float(readings.deviation(own, window, lead.unit))
         shows = rise > 0.3 * own[MEAN] and (
             score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
+        )
+        # One noisy host can hide a carpet's volume, but not its flows.
+        shows |= readings.excess(flows, window) > max(
+            flows[MEAN], JOINING_SCORE * readings.deviation(flows, window, 1.0)
         )
         if lead.level:
             full = max(lead.window, 1) if closed else 0
@@ -67,8 +71,11 @@ def measure(
         rise, shows = 0.0, _keeps_its_shape(traffic, incident)
         incident.lasted += traffic.settings.tick * (closed and shows)
     stale = incident.change.partial or not incident.change.notable[incident.vector_indexes].all()
-    if rise > incident.peak or incident.peak == 0 or (closed and stale):
-        answer = np.maximum(readings.excess(both[1 - lead.direction, :, PACKETS], window), 0).sum()
+    # Two records of one long flow may overlap by a tick, so a jump counts from its second.
+    settled = closed and tick > incident.placed_tick + 2
+    jumped = settled and window == 1 and own[RECENT - 1] > 1.7 * own[RECENT - 2]
+    if (rise > incident.peak and not jumped) or incident.peak == 0 or (closed and stale):
+        answer = _answer(both[1 - lead.direction, :, PACKETS], lead, window)
         observed = readings.observed(by_vector, window)
         notable = readings.score(by_vector[:, FLOWS], window, 1.0) > NOTABLE_SCORE
         notable[incident.vector_indexes] = True
@@ -160,6 +167,16 @@ def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
     far = rise > STANDS_OUT * max(np.median(rise[rise > 0]), lead.sampling_rate)
     far &= readings.score(read, window, lead.sampling_rate) > (level if level < np.inf else 100)
     return [Node(leaf, 0) for leaf in leaves[far][:8].tolist()]
+
+
+def _answer(packets: Values, lead: Lead, window: int) -> float:
+    """The rise in the other direction, but for the errors and resets that a flood draws too."""
+    real = readings.score(packets, window, lead.sampling_rate) > NOTABLE_SCORE
+    real[VECTOR_INDEX["icmp"]] = False
+    real[VECTOR_INDEX["tcp_small"]] &= (
+        lane_of(lead.direction, VECTOR_INDEX["tcp_large"]) in lead.lanes
+    )
+    return float(readings.excess(packets, window)[real].sum())
 
 
 def _sufficient(flows: Values, longest: int) -> int:

@@ -20,7 +20,7 @@ from prefixhunter.detect.detection import (
     Severity,
     WalkStep,
 )
-from prefixhunter.detect.evidence import SAMPLE, flows_of, shares_of
+from prefixhunter.detect.evidence import SAMPLE, flows_of, is_few_connections, shares_of
 from prefixhunter.detect.inspector import Inspector
 from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.readings import Values
@@ -98,6 +98,7 @@ class Incident:
     over_ceiling_tick: int = -2
     returns: int = 0
     """How often a drop came back after a recovery."""
+    few: bool = False
     pinned: bool = False
     ratio: float = 0
     """Its highest score, over the alarm level."""
@@ -194,7 +195,7 @@ class Incident:
         tops = self.shares.get("top_local_ports"), self.shares.get("top_remote_prefixes")
         scattered = all(top and top[0].share < SCATTERED_SHARE for top in tops)
         return severity_of(
-            self.lead.kind, self.change, Course(self.lasted, ratio, scattered), settings
+            self.lead.kind, self.change, Course(self.lasted, ratio, scattered, self.few), settings
         )
 
     def observed(self, tick: float) -> Rates:
@@ -223,6 +224,7 @@ class Incident:
         self.cells = stack([take(self.cells, inside), cells])[-SAMPLE:]
         if len(self.cells):
             self.shares = shares_of(self.cells, exporters)
+            self.few = is_few_connections(self.cells)
 
     def add_point(self, row: Values, tick: int) -> None:
         """Keep the series bounded: each point stands for `stride` ticks, by their busiest."""

@@ -187,6 +187,8 @@ class Incidents:
             if lead.window:
                 traffic.accept(np.concatenate(traffic.around([lead.node], incident.lead.lanes)), 2)
             return
+        if lead.kind == "surge" and self._is_backlog(incident):
+            return
         incident.series = traffic.inspector.past(lead.node, lead.direction)[-64:]
         if lead.kind == "shape":
             ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes))
@@ -225,6 +227,15 @@ class Incidents:
         if traffic.tree.tick < 8 or traffic.is_fresh(lead.node):
             return True
         return traffic.feeds.share_unheard_of(incident.cells, traffic.tree.tick, ordinary) > 0.5
+
+    def _is_backlog(self, incident: Incident) -> bool:
+        """Long records in a backlog count for as long as they lasted."""
+        feeds, cells = self.traffic.feeds, incident.cells
+        fed_by = int(np.bitwise_or.reduce(feeds.bits[cells["exporter"]]))
+        ticks = self.traffic.ticks(float(cells["seconds"].max(initial=0))) + min(
+            incident.lead.window, RECENT
+        )
+        return incident.lead.level > 0 and feeds.backlog(fed_by, self.traffic.tree.tick - ticks) > 0
 
     def _joins(self, incident: Incident, lead: Lead, located: Located) -> bool:
         old = incident.lead

@@ -85,7 +85,10 @@ class Inspector:
         samples = self._pool.recent(pooled).astype(np.float64)
         samples[:, -RECENT:] = reading[:, :RECENT]
         kept = RECENT
-        if self._baselines.read(pooled)[PACKETS, MEAN] > 0.8 * reading[PACKETS, MEAN]:
+        if (
+            self._baselines.read(pooled)[PACKETS, :RECENT].sum()
+            >= 0.8 * reading[PACKETS, :RECENT].sum()
+        ):
             kept = max(kept, LONG - int(samples[FLOWS].astype(bool).argmax()))
         ends = np.roll(self.tick_ends, -(self._tree.tick % LONG))
         columns = [column for column in range(LONG - kept, LONG) if ends[column]]

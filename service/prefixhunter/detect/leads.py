@@ -6,19 +6,18 @@ import numpy as np
 
 from prefixhunter.detect import readings
 from prefixhunter.detect.baselines import MEAN
+from prefixhunter.detect.calibration import BLOCK
 from prefixhunter.detect.detection import Kind
 from prefixhunter.detect.node_tests import Lead, is_down
 from prefixhunter.detect.settings import DIRECTIONS
-from prefixhunter.detect.traffic import LiveTraffic
+from prefixhunter.detect.traffic import LEARNING_TICKS, LiveTraffic
 from prefixhunter.detect.watch import Findings
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.vectors import VECTORS
-from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS, RECENT, lanes_of
+from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS, RECENT, SCALED_FLOWS, lanes_of
 from prefixhunter.tree.series import Slots
 
-SHAPE_BLOCKS = 8
-"""Changes of shape are judged once their level rests on so many blocks."""
 SOLE_CARGO = 0.7
 """A new exporter with this share of its records in one rise brings that rise, not a network."""
 
@@ -62,9 +61,9 @@ def drops(traffic: LiveTraffic, found: Table) -> Iterator[Lead]:
 
 
 def shapes(traffic: LiveTraffic, found: Table) -> Iterator[Lead]:
-    calibration = traffic.patrol.shapes
+    """Their level needs a full ring, and then some blocks."""
     for lead in _patrolled(traffic, found, "shape"):
-        if calibration.blocks.max() >= SHAPE_BLOCKS:
+        if traffic.tree.tick >= LEARNING_TICKS + 8 * BLOCK:
             yield lead._replace(lanes=tuple(lanes_of(lead.direction)))
 
 
@@ -127,9 +126,15 @@ def _lead(
 def _patrolled(traffic: LiveTraffic, found: Table, kind: Kind) -> Iterator[Lead]:
     pool, tree = traffic.pool, traffic.tree
     for slot, ratio, metric, window, level in _strongest_first(found):
-        member = pool.members[pool.rows[slot] - 1]
+        member, usual = pool.members[pool.rows[slot] - 1], traffic.baselines.table["mean"][slot]
+        resampled = (
+            not 0.6 * usual[SCALED_FLOWS]
+            <= tree.sampling[slot] * usual[FLOWS]
+            <= 1.6 * usual[SCALED_FLOWS]
+        )
         if (
             ratio >= 1
+            and not resampled
             and not traffic.is_learning
             and member["steady_from" if kind == "drop" else "plain_from"] < tree.tick
             and not int(tree.counters["exporters"][slot])

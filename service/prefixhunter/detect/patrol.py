@@ -25,6 +25,8 @@ DROP_DEPTH = 0.5
 SHAPE_WINDOWS, SHAPE_REFERENCE = (32, 96), 128
 """The latest samples are held against the oldest of the ring."""
 SHAPE_TAIL = Tail(floor=2.5, least=0, scale=2.0, slope=0.1, bend=3.0, shares=16.0)
+LONGEST_SHAPE_TICK = 60
+"""With longer ticks a ring spans much of a day, whose cycle would pass for a change of shape."""
 SWINGS = 2
 SHAPE_MARGINS = (1.4, 3.0, 1.15)
 """For each view: flows; packets, whose distribution one download can change; and swings."""
@@ -37,7 +39,7 @@ class Patrol:
         self.pool, self.baselines = pool, baselines
         self.drops = Calibration((LANES, len(DROP_WINDOWS)), DROP_TAIL)
         self.shapes = Calibration((2, len(SHAPE_MARGINS), len(SHAPE_WINDOWS)), SHAPE_TAIL)
-        self.budget = BUDGET
+        self.budget = BUDGET if pool.tree.tick_seconds <= LONGEST_SHAPE_TICK else 0
         self._found = np.zeros(len(pool.members), FINDING)
         self._windows = np.array(DROP_WINDOWS)
         self._next = self.probes = 0
@@ -147,6 +149,8 @@ def shape_change(
             distance = max(distance, gap)
         at = min(a, b)
         i, j = i + (a <= b), j + (b < a)
+    if distance < 0.3:
+        return distance, 0.0  # a few outliers
     # A change of level brings a change of spread with it, which is not one of shape.
     moved = abs(new_mean - old_mean)
     spread = min(new_spread, old_spread) + moved + grain

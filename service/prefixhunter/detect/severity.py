@@ -24,6 +24,10 @@ this long."""
 CLIENT_RATIO = 6.0
 """And from this, if the hosts are the clients: browsing and file sharing swing tenfold in a minute."""
 SURE_SHAPE_RATIO, SURE_SHAPE_TICKS = 1.6, 32
+TRANSFER_FACTOR = 25
+"""A few ordinary connections are a transfer, and no alarm, up to this many times those sizes."""
+TUNNEL_FACTOR, TUNNEL_SHARE = 2, 0.005
+"""Likewise in a tunnel's vector, of which the prefix usually has this share of the rise."""
 ORDINARY_FACTOR = 10
 """Traffic that looks ordinary is critical from this many times those sizes."""
 IDLE_SHARE = 0.02
@@ -31,7 +35,11 @@ IDLE_SHARE = 0.02
 
 _BULK = np.array([vector.bulk for vector in VECTORS])
 _EVERY_VECTOR = np.ones(len(VECTORS), bool)
-_TALK = [VECTOR_INDEX[name] for name in ("tcp_small", "reflection", "udp_small", "udp_large")]
+_TUNNELS = [VECTOR_INDEX["udp_large"], VECTOR_INDEX["other_protocols"]]
+_TALK = [
+    VECTOR_INDEX[name]
+    for name in ("tcp_small", "reflection", "udp_small", "udp_large", "other_protocols")
+]
 
 
 class Change(NamedTuple):
@@ -79,13 +87,15 @@ class Course(NamedTuple):
     """Its highest score, over the alarm level."""
     scattered: bool
     """Whether no one inside port, and no one remote prefix, has most of it."""
+    few: bool
+    """Whether a handful of connections have most of it."""
 
 
 def severity_of(
     kind: Kind, change: Change, course: Course, settings: DetectionSettings
 ) -> Severity:
     """See "Severity" in docs/detection.md."""
-    lasted, ratio, scattered = course
+    lasted, ratio, scattered, few = course
     observed, expected = change.observed.sum(axis=0), change.expected.sum(axis=0)
     size = {"surge": change.rise.sum(axis=0), "drop": expected - observed}.get(kind, expected)
     packets, bits = size[PACKETS] / settings.tick, 8 * size[BYTES] / settings.tick
@@ -101,6 +111,10 @@ def severity_of(
         return "warning" if sure and (many_flows or packets >= LASTING_PER_SECOND) else "info"
 
     ordinary = change.looks_ordinary
+    in_use = change.expected[_TUNNELS, PACKETS] > TUNNEL_SHARE * change.rise[_TUNNELS, PACKETS]
+    tunnelled = change.rise[_TUNNELS, PACKETS] @ in_use > 0.8 * size[PACKETS]
+    if few and times < (TRANSFER_FACTOR if ordinary else TUNNEL_FACTOR * tunnelled):
+        return "info"
     if ordinary and ratio < ORDINARY_RATIO and lasted < ORDINARY_SECONDS:
         return "info"
     if (

@@ -76,7 +76,7 @@ class LiveTraffic:
 
         self.inspector.tick_ends[self.tree.tick % LONG] = now
         sampled = self.tree.close_tick(judge_and_learn)
-        self.pool.record(self.baselines.table, feeds.silent)
+        self.pool.record(self.baselines.table, feeds.silent | feeds.rushing)
         return sampled
 
     def around(self, nodes: Iterable[Node], lanes: Sequence[int]) -> tuple[Slots, Slots]:

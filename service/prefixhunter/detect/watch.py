@@ -166,16 +166,16 @@ def _scan(
             drift = min(max(base.drift[k] * gain * gain, 0.0), variance)
             noise = variance - drift
             if shaded:
-                expected += 1.2 * base.shade[k]
+                expected += 1.2 * base.shade[k] + min(expected / 2, 4 * base.shade[k])
                 drift += (0.05 * base.shade[k]) ** 2
             noise += unit * expected
             habit = habit_margin * base.habit[k] * gain
-            margin, least = bars[0, k, lane], expected + bars[1, k, lane]
+            margin, least = bars[0, k, lane], bars[1, k, lane]
             # Within a tick, a wider prefix's rise may be one host's.
             first = max(levels[lane, tier, k, 0], levels[lane, tier & ~1, k, 0])
             if k < 2:
                 reach = expected + margin * first * np.sqrt(drift + noise + unit * unit)
-                reach = max(reach, habit, least, multiples[0] * expected)
+                reach = max(reach, habit, expected + 2 * least, multiples[0] * expected)
                 counter.trigger[k] = reach if k == 0 else min(reach, flood)
 
             latest = (samples[slot, k, now] if closed else counter.sums[k]) - expected
@@ -217,7 +217,8 @@ def _scan(
                 if counts and score > peaks[lane, tier, k, window]:
                     peaks[lane, tier, k, window], peak_slots[lane, tier, k, window] = score, slot
                 level = levels[lane, tier, k, window] if closed else first
-                if score > best * level * margin and means[window] > least:
+                # Two records of one long flow may overlap by a tick.
+                if score > best * level * margin and rise > least * (1 + (window == 0)):
                     best, best_metric, best_window = score / (level * margin), k, window
                     best_level = level
         if best >= near and nears < found.shape[1]:
