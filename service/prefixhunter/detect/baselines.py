@@ -51,7 +51,7 @@ class Baselines:
     def __init__(self, tree: PrefixTree) -> None:
         self.tree = tree
         self.table = reserve(tree.capacity, BASELINE)
-        self._fade = (1 - 1 / SLOW) ** np.arange(8 * SLOW)
+        self._fade = np.power(1 - 1 / SLOW, np.arange(8 * SLOW)).astype(np.float64)
         self._fade[-1] = 0
 
     def catch_up(self, slots: Slots, absent: int) -> None:

@@ -97,7 +97,7 @@ class Calibration:
 
     def fit(self, alarms_per_block: float) -> None:
         """Set the levels. The first axis of the classes is the lane."""
-        lanes = np.count_nonzero(self.blocks.reshape(len(self.levels), -1).any(axis=1))
+        lanes = int(self.blocks.reshape(len(self.levels), -1).any(axis=1).sum())
         chance = alarms_per_block / (self.tail.shares * max(lanes, 1))
         floor, least, scale, slope, bend, _ = self.tail
         lowest = int(np.log1p(least / scale) / BIN_WIDTH)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from prefixhunter.detect.detection import Flow, Share
 from prefixhunter.detect.settings import DIRECTIONS
-from prefixhunter.flows.batch import Table, take
-from prefixhunter.flows.leaves import Node, address_of, is_v4
+from prefixhunter.flows.batch import V4_MAPPED, Table, take
+from prefixhunter.flows.leaves import Node, address_of
 from prefixhunter.flows.summary import CELL
 from prefixhunter.flows.vectors import VECTORS
 from prefixhunter.kernel import borrowing
@@ -103,7 +103,7 @@ def shares_of(cells: Table, exporters: tuple[str, ...]) -> dict[str, Any]:
 
     remote, exporter, interface = cells["remote"], cells["exporter"], cells["interface"]
     # Peers are grouped by /24 in IPv4 and by /48 in IPv6.
-    heights = np.where(is_v4(remote), 8, 16).astype(np.uint64)
+    heights = np.where(remote >> 32 == V4_MAPPED >> 32, 8, 16).astype(np.uint64)
     has_ports = (cells["remote_port"] | cells["local_port"]) > 0
     return {
         "sampled_flows": int(cells["flows"].sum()),

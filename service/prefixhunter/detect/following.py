@@ -55,7 +55,7 @@ def measure(
             score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
         )
         # One noisy host can hide a carpet's volume, but not its flows.
-        shows |= readings.excess(flows, window) > max(
+        shows = shows or float(readings.excess(flows, window)) > max(
             flows[MEAN], JOINING_SCORE * readings.deviation(flows, window, 1.0)
         )
         if lead.level:
@@ -87,7 +87,7 @@ def measure(
         whole = inspector.by_lane(incident.parts)[lead.direction] if incident.left else by_vector
         whole = whole.sum(axis=0)
         incident.add_point(inspector.row(now, whole, whole[:, RECENT - 1]), tick)
-    return shows
+    return bool(shows)
 
 
 def is_strong(traffic: LiveTraffic, incident: Incident) -> bool:

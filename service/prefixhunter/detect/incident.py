@@ -72,7 +72,7 @@ class Incident:
     proposed: Node | None = None
     """Where the last walk ended, if elsewhere."""
     twin: "Incident | None" = None
-    """A like incident of which this may be the next hop; it is not announced until that is known."""
+    """A like incident whose next hop this may be; it is not announced until that is known."""
     reference: NDArray[np.float32] | None = None
     """For a change of shape, the samples from before it."""
     cells: Table = field(default_factory=lambda: np.zeros(0, CELL))
@@ -124,7 +124,8 @@ class Incident:
             Node.of(detection.prefix), direction,
             tuple(sorted(own if own and surge else lanes_of(direction))), detection.kind,
             evidence.trigger, evidence.times_alarm_level, metric,
-            min(max(2, round(evidence.window_seconds / seconds)), RECENT), max(traffic.sampling_rate, 1),
+            min(max(2, round(evidence.window_seconds / seconds)), RECENT),
+            max(traffic.sampling_rate, 1),
         )  # fmt: skip
         at = detection.detected_at.timestamp()
         incident = cls(
@@ -194,9 +195,8 @@ class Incident:
         ratio = max(self.lead.ratio, self.ratio) if self.lead.level else math.inf
         tops = self.shares.get("top_local_ports"), self.shares.get("top_remote_prefixes")
         scattered = all(top and top[0].share < SCATTERED_SHARE for top in tops)
-        return severity_of(
-            self.lead.kind, self.change, Course(self.lasted, ratio, scattered, self.few), settings
-        )
+        course = Course(self.lasted, ratio, scattered, self.few, self.node.height == 0)
+        return severity_of(self.lead.kind, self.change, course, settings)
 
     def observed(self, tick: float) -> Rates:
         return readings.rates(self.change.observed.sum(axis=0), tick)

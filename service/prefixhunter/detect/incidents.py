@@ -103,7 +103,7 @@ class Incidents:
             self._shade()
 
     def settle(self) -> None:
-        """Announce what a round of walks has left, so that no part is announced before its whole."""
+        """Announce what a round of walks has left, so that no part comes before its whole."""
         renewed, self._renewed = self._renewed, []
         for incident in renewed:
             if incident in self.open:

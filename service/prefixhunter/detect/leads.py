@@ -12,7 +12,7 @@ from prefixhunter.detect.node_tests import Lead, is_down
 from prefixhunter.detect.settings import DIRECTIONS
 from prefixhunter.detect.traffic import LEARNING_TICKS, LiveTraffic
 from prefixhunter.detect.watch import Findings
-from prefixhunter.flows.batch import Table
+from prefixhunter.flows.batch import Table, take
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.vectors import VECTORS
 from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS, RECENT, SCALED_FLOWS, lanes_of
@@ -160,4 +160,4 @@ def _without_newcomers(traffic: LiveTraffic, found: Table) -> Table:
     # The open tick's count is too low to learn from, and a blatant flood is never learnt.
     learnt = excused & (found["window"] > 0) & ~traffic.watch.is_blatant(slots)
     traffic.baselines.rebase(slots[learnt], 2)
-    return found[~excused]
+    return take(found, ~excused)

@@ -102,7 +102,7 @@ def _mean(values: NDArray[np.float32]) -> float:
 
 
 @kernel
-def viewed(ring: NDArray[np.float32], view: int) -> NDArray[np.float32]:
+def viewed(ring: NDArray[np.float32], view: int) -> Table:
     """A ring's flows, its packets, or its swings: how far the root of its flows ranges within
     four ticks. The root evens out the noise of counting, and a drift of level hardly shows."""
     values = np.empty(ring.shape[1], np.float32)
@@ -117,7 +117,7 @@ def viewed(ring: NDArray[np.float32], view: int) -> NDArray[np.float32]:
 
 @kernel
 def shape_change(
-    latest: NDArray[np.float32], reference: NDArray[np.float32], view: int, sampling_rate: float
+    latest: Table, reference: Table, view: int, sampling_rate: float
 ) -> tuple[float, float]:
     """A two-sample Kolmogorov-Smirnov test that counts size too: (distance, score).
 

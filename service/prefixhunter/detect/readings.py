@@ -24,7 +24,8 @@ def observed(reading: Reading, window: int) -> Values:
         return reading[..., OPEN]
     if window > RECENT:
         return reading[..., SLOW_MEAN]
-    return reading[..., RECENT - window : RECENT].sum(axis=-1) / window
+    mean: Values = reading[..., RECENT - window : RECENT].sum(axis=-1) / window
+    return mean
 
 
 def excess(reading: Reading, window: int) -> Values:
@@ -32,10 +33,11 @@ def excess(reading: Reading, window: int) -> Values:
 
 
 def deviation(reading: Reading, window: int, unit: Values | float = 0.0) -> Values:
-    """The standard deviation of a window's mean. `unit` adds the noise of counting in that grain."""
+    """The standard deviation of a window's mean, with the noise of counting in `unit`s."""
     drift, ticks = reading[..., DRIFT], max(window, 1)
     noise = reading[..., VARIANCE] - drift + unit * (reading[..., MEAN] + unit / ticks**0.5)
-    return np.sqrt(drift + noise / ticks + 1e-12)
+    variance: Values = drift + noise / ticks + 1e-12
+    return np.sqrt(variance)
 
 
 def score(reading: Reading, window: int, unit: Values | float) -> Values:
@@ -49,7 +51,7 @@ def units(sampling_rate: float) -> Values:
 
 def counts(rates: Rates, tick_seconds: float) -> Values:
     per_second = rates.flows_per_second, rates.packets_per_second, rates.bits_per_second / 8
-    return np.array(per_second) * tick_seconds
+    return np.array([rate * tick_seconds for rate in per_second])
 
 
 def rates(per_tick: Values, tick_seconds: float) -> Rates:

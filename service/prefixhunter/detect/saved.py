@@ -1,4 +1,4 @@
-"""What was learnt, as named arrays. Series are keyed by prefix, so they fit any list of networks."""
+"""What was learnt, as named arrays. Series are keyed by prefix, so they fit other networks."""
 
 from collections.abc import Mapping, Sequence
 

@@ -19,7 +19,7 @@ from prefixhunter.tree.series import Slots
 WALKS_PER_STEP, WALKS_PER_TICK = 4, 16
 """Budgets, for new leads and again for open incidents. A lead that waits is found again."""
 YOUNG_TICKS = 4
-"""An incident's prefix is still in doubt for so long: it is walked in every tick, and not masked."""
+"""For so long an incident's prefix is in doubt: it is walked in every tick, and not masked."""
 SUSPECT_TICKS = 2
 
 

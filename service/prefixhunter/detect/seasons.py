@@ -20,7 +20,8 @@ def _median_known(values: NDArray[np.float32]) -> NDArray[np.float32]:
         for at in ((known - 1) // 2, known // 2)
     ]
     low, high = (np.take_along_axis(ordered, at[None], axis=0)[0] for at in middle)
-    return np.where(known >= 2, (low + high) / 2, 0)
+    median: NDArray[np.float32] = np.where(known >= 2, (low + high) / 2, 0)
+    return median
 
 
 def set_seasons(pool: Pool, baselines: Baselines, hour: int) -> None:

@@ -33,7 +33,7 @@ class DetectionSettings(Frozen):
     """Seconds per sample."""
     false_alarms_per_day: float = Field(1.0, ge=0.001, le=1000)
     """The one knob: how often ordinary traffic may raise an alarm."""
-    names: dict[Network, str] = {}
+    names: dict[Network, str] = Field(default_factory=dict)
     """What people call a prefix. A detection takes the name of the narrowest one around it."""
     ignore_local: tuple[Network, ...] = ()
     """Inside prefixes whose traffic is not counted."""

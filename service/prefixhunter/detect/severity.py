@@ -22,12 +22,12 @@ ORDINARY_RATIO, ORDINARY_SECONDS = 1.3, 180
 """A surge that looks ordinary is an alarm from this multiple of its level, or once it has lasted
 this long."""
 CLIENT_RATIO = 6.0
-"""And from this, if the hosts are the clients: browsing and file sharing swing tenfold in a minute."""
+"""And from this, if the hosts are the clients: browsing swings tenfold within a minute."""
 SURE_SHAPE_RATIO, SURE_SHAPE_TICKS = 1.6, 32
 TRANSFER_FACTOR = 25
 """A few ordinary connections are a transfer, and no alarm, up to this many times those sizes."""
-TUNNEL_FACTOR, TUNNEL_SHARE = 2, 0.005
-"""Likewise in a tunnel's vector, of which the prefix usually has this share of the rise."""
+TUNNEL_FACTOR, TUNNEL_SHARE, SWARM_SHARE = 2, 0.005, 0.04
+"""Likewise for a tunnel, or a file sharer, that usually carries this share of the rise."""
 ORDINARY_FACTOR = 10
 """Traffic that looks ordinary is critical from this many times those sizes."""
 IDLE_SHARE = 0.02
@@ -36,6 +36,7 @@ IDLE_SHARE = 0.02
 _BULK = np.array([vector.bulk for vector in VECTORS])
 _EVERY_VECTOR = np.ones(len(VECTORS), bool)
 _TUNNELS = [VECTOR_INDEX["udp_large"], VECTOR_INDEX["other_protocols"]]
+_SWARMS = [VECTOR_INDEX["udp_large"], VECTOR_INDEX["udp_small"]]
 _TALK = [
     VECTOR_INDEX[name]
     for name in ("tcp_small", "reflection", "udp_small", "udp_large", "other_protocols")
@@ -61,6 +62,12 @@ class Change(NamedTuple):
     @property
     def is_answered(self) -> bool:
         return bool(self.answering_packets >= 0.2 * self.rise[:, PACKETS].sum())
+
+    def is_more_of(self, vectors: list[int], share: float) -> bool:
+        """Whether the rise is in some vectors, of which this share of it is usual."""
+        rise = self.rise[:, PACKETS]
+        in_use = self.expected[vectors, PACKETS] > share * rise[vectors]
+        return bool(rise[vectors] @ in_use > 0.8 * rise.sum())
 
     @property
     def looks_ordinary(self) -> bool:
@@ -89,13 +96,14 @@ class Course(NamedTuple):
     """Whether no one inside port, and no one remote prefix, has most of it."""
     few: bool
     """Whether a handful of connections have most of it."""
+    one_host: bool
 
 
 def severity_of(
     kind: Kind, change: Change, course: Course, settings: DetectionSettings
 ) -> Severity:
     """See "Severity" in docs/detection.md."""
-    lasted, ratio, scattered, few = course
+    lasted, ratio = course.lasted, course.ratio
     observed, expected = change.observed.sum(axis=0), change.expected.sum(axis=0)
     size = {"surge": change.rise.sum(axis=0), "drop": expected - observed}.get(kind, expected)
     packets, bits = size[PACKETS] / settings.tick, 8 * size[BYTES] / settings.tick
@@ -111,19 +119,7 @@ def severity_of(
         return "warning" if sure and (many_flows or packets >= LASTING_PER_SECOND) else "info"
 
     ordinary = change.looks_ordinary
-    in_use = change.expected[_TUNNELS, PACKETS] > TUNNEL_SHARE * change.rise[_TUNNELS, PACKETS]
-    tunnelled = change.rise[_TUNNELS, PACKETS] @ in_use > 0.8 * size[PACKETS]
-    if few and times < (TRANSFER_FACTOR if ordinary else TUNNEL_FACTOR * tunnelled):
-        return "info"
-    if ordinary and ratio < ORDINARY_RATIO and lasted < ORDINARY_SECONDS:
-        return "info"
-    if (
-        ordinary
-        and ratio < CLIENT_RATIO
-        and scattered
-        and change.is_answered
-        and times < ORDINARY_FACTOR
-    ):
+    if _is_harmless(change, course, times):
         return "info"
     if times < WARNING_SHARE:
         rate = size[FLOWS] / settings.tick if ordinary else max(packets, bits / 8000)
@@ -135,6 +131,20 @@ def severity_of(
         was_idle = expected[PACKETS:].sum() < IDLE_SHARE * observed[PACKETS:].sum()
         times = 0 if was_idle else times / ORDINARY_FACTOR
     return "critical" if times >= 1 else "warning"
+
+
+def _is_harmless(change: Change, course: Course, times: float) -> bool:
+    """Whether a surge of `times` the critical size is most likely its hosts' own doing."""
+    client = course.scattered and course.ratio < CLIENT_RATIO
+    if not change.looks_ordinary:
+        tunnel = course.few and change.is_more_of(_TUNNELS, TUNNEL_SHARE)
+        swarm = client and course.one_host and change.is_more_of(_SWARMS, SWARM_SHARE)
+        return (tunnel or swarm) and times < TUNNEL_FACTOR
+    return (
+        (course.few and times < TRANSFER_FACTOR)
+        or (client and change.is_answered and times < ORDINARY_FACTOR)
+        or (course.ratio < ORDINARY_RATIO and course.lasted < ORDINARY_SECONDS)
+    )
 
 
 def _amount(value: float, unit: str) -> str:

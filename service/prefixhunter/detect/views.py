@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from prefixhunter.detect.detection import Detection, Point, Rates, VectorRates, WalkStep
 from prefixhunter.detect.settings import Direction
 from prefixhunter.model import Frozen, Network
@@ -46,7 +48,7 @@ class EngineView(Frozen):
     learning_seconds_left: float = 0
     open_detections: tuple[Detection, ...] = ()
     """The gravest first."""
-    traffic: dict[Direction, Rates] = {}
+    traffic: dict[Direction, Rates] = Field(default_factory=dict)
     exporters: tuple[ExporterActivity, ...] = ()
     walks: tuple[Walk, ...] = ()
     """The latest few, newest last, patrols included."""
