@@ -39,6 +39,9 @@ SPACING_SECONDS = 50
 SLACK_BITS = 4
 GRACE_SECONDS = 15
 """After a scenario's end and its last records' timeout, an alarm may still be about it."""
+HEADING = """\
+| Suite | Detector | Found | Exact | Delay (s) | Repeats | False | CPU (s) |
+|---|---|--:|--:|--:|--:|--:|--:|"""
 
 
 class Suite(NamedTuple):
@@ -200,7 +203,7 @@ def trial(suite: Suite, seed: int, changes: dict[str, Any]) -> tuple[dict[str, S
     return {n: score(traffic.episodes, a, late_seconds) for n, a in rivals.items()}, cpu_seconds
 
 
-def _row(suite: str, rival: str, scores: list[Score], cpu: str) -> str:
+def row(suite: str, rival: str, scores: list[Score], cpu: str) -> str:
     delays = [delay for each in scores for delay in each.delays]
     total, exact, repeats, false = (
         sum(getattr(each, name) for each in scores)
@@ -227,15 +230,14 @@ def main() -> None:
     args = parser.parse_args()
     changes = {key: json.loads(value) for key, _, value in (s.partition("=") for s in args.set)}
 
-    print("| Suite | Detector | Found | Exact | Delay (s) | Repeats | False | CPU (s) |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print(HEADING)
     faults = []
     for name in args.suite:
         trials = {seed: trial(SUITES[name], seed, changes) for seed in args.seeds}
         cpu = f"{sum(seconds for _, seconds in trials.values()):.1f}"
         for rival in ("prefixhunter", "static thresholds"):
             scores = [each[rival] for each, _ in trials.values()]
-            print(_row(name, rival, scores, cpu * (rival == "prefixhunter")), flush=True)
+            print(row(name, rival, scores, cpu * (rival == "prefixhunter")), flush=True)
         for seed, (each, _) in trials.items():
             faults += [f"{name}, seed {seed}: {fault}" for fault in each["prefixhunter"].faults]
     if args.verbose:

@@ -4,8 +4,9 @@ import numpy as np
 
 from prefixhunter.detect import readings
 from prefixhunter.detect.baselines import MEAN, OPEN
+from prefixhunter.detect.drop_walk import is_down
 from prefixhunter.detect.incident import Incident
-from prefixhunter.detect.node_tests import Lead, is_down
+from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.patrol import shape_change, viewed
 from prefixhunter.detect.readings import Values
 from prefixhunter.detect.severity import Change

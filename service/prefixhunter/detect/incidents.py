@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prefixhunter.detect import following
+from prefixhunter.detect import excuses, following, relations
 from prefixhunter.detect.announcer import Announcer
 from prefixhunter.detect.detection import SEVERITY_RANK, Action, Detection, History
 from prefixhunter.detect.expectations import Expectation
@@ -81,7 +81,7 @@ class Incidents:
         lead = incident.lead
         others = [i for i in self.near(lead.node, lead.direction) if i is not incident]
         for other in others:
-            if lead.node.holds(other.node) and self._is_part(other, lead):
+            if lead.node.holds(other.node) and relations.is_part(self.traffic, other, lead):
                 incident.add_lanes(other.lead.lanes)
                 self._merge(other, incident)
         self._renew(incident)
@@ -105,6 +105,8 @@ class Incidents:
     def settle(self) -> None:
         """Announce what a round of walks has left, so that no part comes before its whole."""
         renewed, self._renewed = self._renewed, []
+        if renewed:
+            self._shade()
         for incident in renewed:
             if incident in self.open:
                 self.publish(incident)
@@ -168,6 +170,10 @@ class Incidents:
         else:
             protect(self.traffic, incident, RENEW_TICKS)
 
+    @property
+    def _step(self) -> int:
+        return round(self.now / self.traffic.step_seconds)
+
     def _shade(self) -> None:
         since = self.traffic.tree.tick - HOLD_TICKS
         cast_shade(self.traffic, self.open + [i for i in self._ended if i.active_tick > since])
@@ -183,18 +189,18 @@ class Incidents:
         if lead.trigger == "ceiling":
             incident.over_ceiling_tick = tick
         following.measure(traffic, incident, self.now, closed=False, resize=True)
-        if self._is_no_news(incident):
+        if excuses.is_no_news(traffic, incident, self._step):
             if lead.window:
                 traffic.accept(np.concatenate(traffic.around([lead.node], incident.lead.lanes)), 2)
             return
-        if lead.kind == "surge" and self._is_backlog(incident):
+        if lead.kind == "surge" and excuses.is_backlog(traffic, incident):
             return
         incident.series = traffic.inspector.past(lead.node, lead.direction)[-64:]
         if lead.kind == "shape":
             ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes))
             incident.reference = viewed(ring, lead.metric)[:SHAPE_REFERENCE]
-        before = next((i for i in reversed(self._ended) if self._recurs(i, incident)), None)
-        if before:
+        lately = (i for i in reversed(self._ended) if i.reopens_until > self.now)
+        if before := next((i for i in lately if relations.recurs(i, incident)), None):
             self._ended.remove(before)
             before.lead = incident.lead._replace(node=before.lead.node)
             before.active_tick, before.active_at, before.resumed_tick = tick, self.now, tick
@@ -207,35 +213,6 @@ class Incidents:
             incident.twin = next((i for i in self.open if incident.is_like(i)), None)
         self.open.append(incident)
         self._renew(incident)
-
-    def _recurs(self, before: Incident, incident: Incident) -> bool:
-        old, new = before.lead, incident.lead
-        same_place = old.node.overlaps(new.node) and abs(old.node.height - new.node.height) <= 4
-        same_sort = (old.direction, old.kind == "surge") == (new.direction, new.kind == "surge")
-        hopped = any(map(new.node.overlaps, before.left)) and set(old.lanes) & set(new.lanes)
-        return before.reopens_until > self.now and same_sort and bool(same_place or hopped)
-
-    def _is_no_news(self, incident: Incident) -> bool:
-        """Whether it is traffic that was there all along, and is only now being reported."""
-        traffic, lead = self.traffic, incident.lead
-        if lead.kind != "surge" or lead.trigger == "ceiling":
-            return False
-        following.gather(traffic, incident, round(self.now / traffic.step_seconds))
-        ordinary = incident.change.looks_ordinary
-        if lead.trigger == "blatant" and not ordinary:
-            return False
-        if traffic.tree.tick < 8 or traffic.is_fresh(lead.node):
-            return True
-        return traffic.feeds.share_unheard_of(incident.cells, traffic.tree.tick, ordinary) > 0.5
-
-    def _is_backlog(self, incident: Incident) -> bool:
-        """Long records in a backlog count for as long as they lasted."""
-        feeds, cells = self.traffic.feeds, incident.cells
-        fed_by = int(np.bitwise_or.reduce(feeds.bits[cells["exporter"]]))
-        ticks = self.traffic.ticks(float(cells["seconds"].max(initial=0))) + min(
-            incident.lead.window, RECENT
-        )
-        return incident.lead.level > 0 and feeds.backlog(fed_by, self.traffic.tree.tick - ticks) > 0
 
     def _joins(self, incident: Incident, lead: Lead, located: Located) -> bool:
         old = incident.lead
@@ -258,9 +235,9 @@ class Incidents:
             return shares
         if lead.alone and wider < 0:
             return False
-        if wider > 2 and not self._is_part(incident, lead):
+        if wider > 2 and not relations.is_part(self.traffic, incident, lead):
             return False
-        if wider < -2 and not shares and not self._rises_all_over(old.node, lead):
+        if wider < -2 and not shares and not relations.rises_all_over(self.traffic, old.node, lead):
             return False
         incident.add_lanes(lead.lanes)
         incident.active_tick, incident.active_at = self.traffic.tree.tick, self.now
@@ -269,31 +246,6 @@ class Incidents:
         else:
             self._renew(incident)
         return True
-
-    def _rises_all_over(self, carpet: Node, lead: Lead) -> bool:
-        """Whether a host's rise in another vector is only its part of the same carpet."""
-        inner, outer = (
-            following.rise_of(self.traffic, lead._replace(node=node))
-            for node in (lead.node, carpet)
-        )
-        return inner < 0.3 * outer
-
-    def _is_part(self, inner: Incident, lead: Lead) -> bool:
-        """Whether an incident inside a lead's prefix is only the first sign of it."""
-        own = inner.lead
-        if (own.kind == "surge") != (lead.kind == "surge"):
-            return False
-        if lead.kind != "surge" or own.node.height + 2 >= lead.node.height:
-            return True
-        young = self.traffic.tree.tick - inner.first_tick <= 3
-        if not (young or set(own.lanes) & set(lead.lanes)) or own.alone:
-            return False
-        whole = own._replace(node=lead.node, window=min(lead.window, RECENT))
-        if own.node in following.standing_out(self.traffic, whole, whole.window):
-            return False
-        return self._rises_all_over(lead.node, whole._replace(node=own.node)) or (
-            bool(set(own.lanes) & set(lead.lanes)) and own.node.height > 0
-        )
 
     def _merge(self, part: Incident, whole: Incident) -> None:
         """The one that was an alarm first keeps its id."""
@@ -309,7 +261,7 @@ class Incidents:
         if incident.peak == 0:
             following.measure(self.traffic, incident, self.now, closed=False, resize=True)
         protect(self.traffic, incident, RENEW_TICKS)
-        self._shade()
+        cast_shade(self.traffic, [incident], at_least=True)
         self._renewed.append(incident)
 
     def _follow(self, incident: Incident) -> None:
@@ -350,17 +302,13 @@ class Incidents:
         return False
 
     def _is_expected(self, incident: Incident) -> bool:
-        lead, tick = incident.lead, self.traffic.settings.tick
-        vectors = incident.vectors() if lead.kind == "surge" and self.expectations else ()
+        if not self.expectations:
+            return False
+        direction = DIRECTIONS[incident.lead.direction]
+        vectors = incident.vectors() if incident.lead.kind == "surge" else ()
+        rates = incident.observed(self.traffic.settings.tick)
         return any(
-            e.covers(
-                incident.node,
-                DIRECTIONS[lead.direction],
-                vectors,
-                incident.observed(tick),
-                self.now,
-            )
-            for e in self.expectations
+            e.covers(incident.node, direction, vectors, rates, self.now) for e in self.expectations
         )
 
     def _grade(self, incident: Incident) -> None:
@@ -375,7 +323,7 @@ class Incidents:
     def _announce(self, incident: Incident, **ending: Any) -> None:
         traffic = self.traffic
         if not ending:
-            following.gather(traffic, incident, round(self.now / traffic.step_seconds))
+            following.gather(traffic, incident, self._step)
         detection = incident.render(self.now, traffic.inspector, traffic.settings.tick, **ending)
         incident.detection = detection
         incident.announced_at, incident.announced_peak = self.now, incident.peak

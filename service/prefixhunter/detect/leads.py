@@ -8,7 +8,8 @@ from prefixhunter.detect import readings
 from prefixhunter.detect.baselines import MEAN
 from prefixhunter.detect.calibration import BLOCK
 from prefixhunter.detect.detection import Kind
-from prefixhunter.detect.node_tests import Lead, is_down
+from prefixhunter.detect.drop_walk import is_down
+from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.settings import DIRECTIONS
 from prefixhunter.detect.traffic import LEARNING_TICKS, LiveTraffic
 from prefixhunter.detect.watch import Findings

@@ -7,17 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from prefixhunter.detect.detection import WalkStep
-from prefixhunter.detect.node_tests import (
-    SUBNET_HEIGHT,
-    DropTest,
-    Lead,
-    NodeTest,
-    ShapeTest,
-    SurgeTest,
-)
+from prefixhunter.detect.drop_walk import DropTest
+from prefixhunter.detect.node_tests import Lead, NodeTest
 from prefixhunter.detect.patrol import Patrol
 from prefixhunter.detect.readings import Values
 from prefixhunter.detect.settings import DIRECTIONS
+from prefixhunter.detect.shape_walk import ShapeTest
+from prefixhunter.detect.surge_walk import SUBNET_HEIGHT, SurgeTest
 from prefixhunter.detect.views import Walk as WalkView
 from prefixhunter.flows.leaves import Node
 from prefixhunter.model import moment

@@ -49,14 +49,17 @@ def protect(traffic: LiveTraffic, incident: Incident, ticks: int) -> None:
         pool.members["hour_peak"][pool.rows_of(both)] = 0
 
 
-def cast_shade(traffic: LiveTraffic, incidents: Iterable[Incident]) -> None:
-    """Let the series above incidents expect those incidents' traffic, and nothing more."""
-    shading = [incident for incident in incidents if len(incident.above)]
+def cast_shade(
+    traffic: LiveTraffic, incidents: Iterable[Incident], *, at_least: bool = False
+) -> None:
+    """Let the series above incidents expect their traffic: `at_least` keeps that of others."""
     shade, lanes = traffic.baselines.table["shade"], traffic.tree.counters["lane"]
-    for incident in shading:
-        shade[incident.above] = 0
-    for incident in shading:
-        shade[incident.above] += incident.change.rise[lanes[incident.above] % len(VECTORS)]
+    if shading := [incident for incident in incidents if len(incident.above)]:
+        above = np.concatenate([incident.above for incident in shading])
+        rises = np.concatenate([i.change.rise[lanes[i.above] % len(VECTORS)] for i in shading])
+        before, shade[above] = shade[above] * at_least, 0
+        np.add.at(shade, above, rises.astype(np.float32))
+        shade[above] = np.maximum(shade[above], before)
 
 
 def shield(traffic: LiveTraffic, hidden: Sequence[Node], ticks: int) -> None:

@@ -27,16 +27,13 @@ class Scheduler:
     def __init__(self, traffic: LiveTraffic, incidents: Incidents) -> None:
         self._traffic, self._incidents = traffic, incidents
         self.locator = Locator(traffic.patrol, traffic.settings.seed)
-        self._suspect: tuple[Node, int] | None = None
+        self._suspect: Node | None = None
+        self._suspect_until = 0
 
     @property
     def suspect(self) -> Node | None:
         """A prefix that lately came near its alarm level."""
-        return (
-            self._suspect[0]
-            if self._suspect and self._suspect[1] > self._traffic.tree.tick
-            else None
-        )
+        return self._suspect if self._suspect_until > self._traffic.tree.tick else None
 
     def watched(self, slots: Slots) -> Slots:
         """Those that are tested for a surge. Without the watch, walks start at the roots alone."""
@@ -57,9 +54,9 @@ class Scheduler:
     def after_tick(self, sampled: Slots) -> None:
         traffic, settings = self._traffic, self._traffic.settings
         self._incidents.follow(closed=True)
-        for incident in [i for i in self._incidents.open if i.searched_tick <= traffic.tree.tick][
-            :WALKS_PER_TICK
-        ]:
+        carpets = [i for i in self._incidents.open if i.lead.node.height > 2]
+        due = [i for i in carpets if i.searched_tick <= traffic.tree.tick]
+        for incident in sorted(due, key=lambda i: i.searched_tick)[:WALKS_PER_TICK]:
             self._look_inside(incident)
         self._walk_again()
         found: list[Iterable[Lead]] = []
@@ -80,10 +77,8 @@ class Scheduler:
     def _note(self, findings: Table) -> bool:
         if len(findings) and not self._traffic.is_learning:
             tree = self._traffic.tree
-            self._suspect = (
-                tree.node(findings["slot"][findings["ratio"].argmax()]),
-                tree.tick + SUSPECT_TICKS,
-            )
+            self._suspect = tree.node(findings["slot"][findings["ratio"].argmax()])
+            self._suspect_until = tree.tick + SUSPECT_TICKS
         return bool(len(findings))
 
     def _pursue(self, found: Iterable[Lead], budget: int) -> None:
@@ -143,13 +138,9 @@ class Scheduler:
                     window=following.window_of(incident, tick), level=min(lead.level, 6.0)
                 )
                 lead = following.sharpest(traffic, lead)
-            elif lead.kind == "drop":
-                lead = lead._replace(
-                    window=following.window_of(incident, tick)
-                    if not incident.returns
-                    else lead.window
-                )
-            elif age + lead.window > LONG - SHAPE_REFERENCE:
+            elif lead.kind == "drop" and not incident.returns:
+                lead = lead._replace(window=following.window_of(incident, tick))
+            elif lead.kind == "shape" and age + lead.window > LONG - SHAPE_REFERENCE:
                 continue  # the ring's reference is no longer clean
             located = self.locator.locate(lead, incidents.now, self._masks(lead, incident))
             if located is None or located.node == lead.node or not located.node.overlaps(lead.node):
@@ -164,7 +155,7 @@ class Scheduler:
         """The watch does not see inside an incident, where a host may be under its own attack."""
         tick, lead = self._traffic.tree.tick, carpet.lead._replace(window=YOUNG_TICKS)
         carpet.searched_tick = tick + max(YOUNG_TICKS, lead.node.height - 8)
-        if lead.kind != "surge" or lead.node.height <= 2 or tick < carpet.placed_tick + 2:
+        if lead.kind != "surge" or tick < carpet.placed_tick + 2:
             return
         for host in following.standing_out(self._traffic, lead, lead.window):
             if all(i.lead.node != host for i in self._incidents.near(host, lead.direction)):

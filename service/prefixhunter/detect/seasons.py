@@ -30,7 +30,8 @@ def set_seasons(pool: Pool, baselines: Baselines, hour: int) -> None:
     slots, table = pool.members["slot"][rows], baselines.table
 
     def days_ago(days: range, shift: int = 0) -> NDArray[np.float32]:
-        return pool.hours[((hour + shift - 24 * np.array(days)) % HOURS)[:, None], rows]
+        hours: NDArray[np.int64] = (hour + shift - 24 * np.array(days)) % HOURS
+        return pool.hours[hours[:, None], rows]
 
     # The same hour on the last seven days, and on this weekday, each against the mean of all hours.
     means = pool.hours[:, : pool.used, 0]
