@@ -103,7 +103,10 @@ class Database:
 
     def _connect(self, locking: str) -> None:
         self._connection = sqlite3.connect(
-            self.path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path or ":memory:",
+            timeout=BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self.rows(f"PRAGMA locking_mode = {locking}")
