@@ -343,7 +343,7 @@ def cost(args):
         with cluster_of(detectors, networks=NETWORKS) as cluster:
             for batch in samples.values():
                 with streaming(cluster, repeated(batch, 5)):
-                    time.sleep(10)
+                    time.sleep(args.seconds / 4)
                     before = usage(cluster)
                     time.sleep(args.seconds)
                     *used, records, seconds = usage(cluster) - before
@@ -373,7 +373,7 @@ def main():
     adders[cost]("--detectors", type=int, nargs="+", default=[1, 2, 4])
     adders[cost]("--rate", type=float, default=300_000)
     adders[cost]("--hosts", type=int, default=20_000)
-    adders[cost]("--seconds", type=float, default=60, help="a snapshot is taken once a minute")
+    adders[cost]("--seconds", type=float, default=60)
     args = parser.parse_args()
     args.run(args)
 

@@ -29,7 +29,6 @@ from prefixhunter.detect.detection import Event
 from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.outputs.dispatch import Outputs
 
-SNAPSHOT_SECONDS = 10.0
 CALLERS = "callers"
 """The subject for reports that any node may make."""
 
@@ -79,7 +78,7 @@ class HeadDuty:
             await running.enter_async_context(reports)
             while True:
                 await self._turn(await reports.read())
-                due = self._snapshots.age_seconds >= SNAPSHOT_SECONDS and self._snapshots.is_idle
+                due = self._snapshots.is_old and self._snapshots.is_idle
                 if due and self._entries.are_whole and reports.position > position:
                     position, merger = reports.position, as_array(state.model_dump_json())
                     self._snapshots.save({"merger": merger, "position": np.array(position)})

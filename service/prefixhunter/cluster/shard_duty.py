@@ -70,7 +70,7 @@ class ShardDuty:
     async def run(self, name: str, term: int) -> None:
         broker = self._broker
         self._log = Log(broker, broker.stream("reports"), broker.subject("reports", name), term)
-        self._snapshots = SharedSnapshots(broker, name)
+        self._snapshots = SharedSnapshots(broker, name, self._snapshot_seconds)
         await self._log.claim()
         position = await self._take_over()
         engine = self._shard.engine
@@ -153,7 +153,7 @@ class ShardDuty:
 
     def _is_save_due(self) -> bool:
         return (
-            self._snapshots.age_seconds >= self._snapshot_seconds
+            self._snapshots.is_old
             or self._unsaved_bytes >= REPLAY_SHARE * self._stream_bytes
             or self._shard.step - self._saved_step >= REPLAY_TICKS * STEPS_PER_TICK
         )

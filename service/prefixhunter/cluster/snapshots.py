@@ -12,6 +12,7 @@ from prefixhunter.cluster.broker import TRANSIENT, Broker
 from prefixhunter.cluster.packing import pack_arrays, unpack_arrays
 from prefixhunter.flows.batch import Table
 
+SECONDS_PER_MEGABYTE = 10
 LOAD_SECONDS = 3.0
 """For the first try. Each further one gets twice as long, in case the snapshot is large."""
 
@@ -19,14 +20,17 @@ LOAD_SECONDS = 3.0
 class SharedSnapshots:
     """A snapshot names its own place in the streams, so even a deposed owner's is sound."""
 
-    def __init__(self, broker: Broker, duty: str) -> None:
-        self._broker, self._duty = broker, duty
+    def __init__(self, broker: Broker, duty: str, longest_seconds: float = 60) -> None:
+        self._broker, self._duty, self._longest_seconds = broker, duty, longest_seconds
+        self._megabytes = 0.0
         self._saving: asyncio.Task[None] | None = None
         self._saved_at = time.monotonic()
 
     @property
-    def age_seconds(self) -> float:
-        return time.monotonic() - self._saved_at
+    def is_old(self) -> bool:
+        """A small snapshot is cheap to renew, and shortens the next owner's replay."""
+        seconds = min(SECONDS_PER_MEGABYTE * max(self._megabytes, 1), self._longest_seconds)
+        return time.monotonic() - self._saved_at >= seconds
 
     @property
     def is_idle(self) -> bool:
@@ -51,6 +55,7 @@ class SharedSnapshots:
         async def upload() -> None:
             try:
                 packed = await asyncio.to_thread(pack_arrays, arrays)
+                self._megabytes = len(packed) / 1e6
                 await self._broker.snapshots.put(self._duty, packed)
             except TRANSIENT as error:
                 self._broker.faults.note(f"did not store a snapshot: {error}", LOAD_SECONDS)
