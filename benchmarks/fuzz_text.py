@@ -27,7 +27,7 @@ import numpy as np  # noqa: E402
 
 from benchmarks.formats import native_bodies  # noqa: E402
 from prefixhunter.flows.batch import UnreadableInput  # noqa: E402
-from prefixhunter.flows.plausible import implausible  # noqa: E402
+from prefixhunter.flows.plausible import is_implausible  # noqa: E402
 from prefixhunter.flows.text import (  # noqa: E402
     bombs,
     columns,
@@ -88,7 +88,8 @@ def check(parsed):
     rows = parsed.batch.rows
     assert (rows["exporter"] < len(parsed.batch.exporters)).all()
     assert (rows["sampling_rate"] >= 1).all() and (rows["flows"] >= 1).all()
-    assert not (implausible(rows) | (rows["end"] < rows["start"]) | (rows["end"] > 7.3e9)).any()
+    assert not any(map(is_implausible.py_func, rows))
+    assert not ((rows["end"] < rows["start"]) | (rows["end"] > 7.3e9)).any()
     assert bool(parsed.errors) == bool(parsed.rejected)
     json.dumps(parsed.errors, ensure_ascii=False).encode()
 

@@ -1,5 +1,6 @@
 """The commands as a person waits for them, and a service with nothing to do."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -32,10 +33,13 @@ def replay(file: Path | None, networks: str | None) -> Iterator[Result]:
             file, networks = Path(folder, "flows.parquet"), ",".join(map(str, DEFAULT_NETWORKS))
             span = ["--start", AVERAGE_HOUR, "--past", 1200, "--duration", 3000]
             _run("generate", "--to", file, *span, "--scenario", "all", "--every", 60)
+        cpu = sum(os.times()[2:4])
         seconds, log = _run("replay", file, "--networks", networks, "--format", "jsonl")
+        cpu = sum(os.times()[2:4]) - cpu
     first, last = map(datetime.fromisoformat, re.findall(r"(?:from|to) (\S+ \S+) UTC", log))
-    speed, records = (last - first).total_seconds() / seconds, re.findall(r"records ([\d,]+),", log)
-    note = f"{records[0]} records in {seconds:.1f} s"
+    ticks, records = (last - first).total_seconds(), re.findall(r"([\d,]+) records,", log)
+    speed = ticks / seconds
+    note = f"{records[0]} records in {seconds:.1f} s; {1000 * cpu / ticks:.1f} ms of CPU a tick"
     yield Result(f"Replay of {name}", "times real time", speed, 200, "target", note=note)
 
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -81,6 +82,7 @@ class Process:
         with log.open("w") as output:
             # Variables would override the defaults that are being measured.
             variables = {k: v for k, v in os.environ.items() if not k.startswith("PREFIXHUNTER_")}
+            variables["PREFIXHUNTER_WIRE__RECEIVE_BUFFER_BYTES"] = str(RECEIVE_BUFFER_BYTES)
             self._process = subprocess.Popen(
                 command, cwd=ROOT, env=variables, stdout=output, stderr=output
             )
@@ -138,6 +140,10 @@ class Detector(Process):
         """The records that it has wholly dealt with, by its own counters."""
         raise NotImplementedError
 
+    def is_behind(self) -> bool:
+        """Whether it says that records still wait."""
+        return False
+
     def _udp_sockets(self) -> list[socket.socket]:
         """Copies of the child's own UDP sockets."""
         pid, found = self._process.pid, []
@@ -191,8 +197,24 @@ class Prefixhunter(Detector):
         ]  # fmt: skip
 
     def counted(self) -> int:
-        status = self.http.get("/v1/status").json()
+        status = self.status()
         return status["records_accepted"] - status["records_waiting"] - status["records_late"]
+
+    def is_behind(self) -> bool:
+        return self.status()["records_waiting"] > 0
+
+    def status(self) -> dict:
+        return self.http.get("/v1/status").json()
+
+    def stop(self) -> float:
+        """Returns its peak memory, which then includes a snapshot such as it takes each minute."""
+        peak = self.peak_mebibytes()
+        self._process.terminate()
+        while self._process.poll() is None:
+            with suppress(IndexError, OSError):  # it has just ended
+                peak = self.peak_mebibytes()
+            time.sleep(0.005)
+        return peak
 
 
 class FastNetMon(Detector):

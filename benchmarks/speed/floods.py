@@ -69,7 +69,7 @@ def _webhook() -> Iterator[tuple[str, list[tuple[str, float]]]]:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            calls.append((body["detection"]["prefix"], time.time()))
+            calls.append((body["prefix"], time.time()))
             self.send_response(204)
             self.end_headers()
 
@@ -131,6 +131,6 @@ def more_incidents() -> Iterator[Result]:
             exporter.run(exporter.clock + seconds)
             cores = (ours.cpu_seconds() - before) / seconds
             costs.append(np.array([cores, ours.peak_mebibytes()]) - idle)
-            if (opened := ours.http.get("/v1/status").json()["open_alarms"]) < 0.9 * count:
+            if (opened := ours.status()["open_alarms"]) < 0.9 * count:
                 raise NotMeasured(f"{count} floods opened only {opened} alarms")
     yield from growth("open incidents (20)", *costs)

@@ -2,47 +2,69 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Network
 
 import numpy as np
 
-from benchmarks.speed.contenders import Detector, FastNetMon, NotMeasured, Prefixhunter
+from benchmarks.speed.contenders import FastNetMon, NotMeasured, Prefixhunter
 from benchmarks.speed.report import Result
 from benchmarks.speed.udp import USUAL_RATE, Rig
-from benchmarks.speed.workloads import network, realistic, scattered, spread
+from benchmarks.speed.workloads import network, realistic, scattered, spread, uniform
+from prefixhunter.detect.calibration import BLOCK
 from prefixhunter.flows.batch import FlowBatch
 
-FILL_RATE = 300_000
-"""FastNetMon keeps up with this on a /12, and its memory does not depend on what it is sent."""
+FILL_SECONDS = BLOCK + 4
+"""Long enough for the busiest series to get their long rings."""
+UNIT = "MiB at the peak"
 NOISE = 0.95
 """Two runs of one job differ by a few percent in peak memory."""
 
 
-def _peak(detector: Detector, batch: FlowBatch) -> float:
-    """Peak resident memory once every record has been sent."""
-    with detector:
-        rig = Rig(detector, batch, "netflow9")
-        is_ours = isinstance(detector, Prefixhunter)
-        trial = rig.trial(FILL_RATE, rig.sender.records / FILL_RATE if is_ours else 1)
-        if is_ours and trial.lost_share:
-            raise NotMeasured(f"{trial.lost_share:.1%} of the records were lost")
-        return detector.peak_mebibytes()
+def _our_peak(length: int, batch: FlowBatch) -> tuple[float, str]:
+    """Peak resident memory once every record has been sent, and what it then held."""
+    with Prefixhunter([network(length)]) as ours:
+        rig = Rig(ours, batch, "netflow9")
+        if lost := rig.trial(rig.sender.records / FILL_SECONDS, FILL_SECONDS).lost_share:
+            raise NotMeasured(f"{lost:.1%} of the records were lost")
+        series = ours.status()["series"]
+        return ours.stop(), f"{series:,} series"
+
+
+def _peaks(
+    length: int, what: str, target: float, *jobs: tuple[int, str, FlowBatch]
+) -> Iterator[Result]:
+    """The jobs run at once. One on a wider network is held against the first."""
+    with FastNetMon([network(length)]) as rival:
+        Rig(rival, jobs[0][2], "netflow9").trial(USUAL_RATE, 1)
+        theirs = rival.peak_mebibytes()
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        peaks = list(pool.map(lambda job: _our_peak(job[0], job[2]), jobs))
+    for (own, name, _), (ours, note) in zip(jobs, peaks, strict=True):
+        wider = peaks[0][0], f"on a /{length}", NOISE
+        against = (theirs, FastNetMon.name, target) if own == length else wider
+        title = f"Memory, a /{own} with {what}, {name}"
+        yield Result(title, UNIT, ours, *against, less_is_better=True, note=note)
 
 
 def sparse() -> Iterator[Result]:
-    batches = {length: spread(scattered(length, 65_000)) for length in (10, 8)}
-    ours = {n: _peak(Prefixhunter([network(n)]), batch) for n, batch in batches.items()}
-    theirs = _peak(FastNetMon([network(10)]), batches[10])
-    what, unit = "Memory, a /{} with 65,000 hosts active", "MiB at the peak"
-    yield Result(what.format(10), unit, ours[10], theirs, FastNetMon.name, 8, less_is_better=True)
-    yield Result(what.format(8), unit, ours[8], ours[10], "on a /10", NOISE, less_is_better=True)
+    count = 65_000
+    yield from _peaks(
+        10, f"{count:,} hosts active", 8,
+        (10, "uniform", spread(uniform(16, 1), scattered(10, count))),
+        (10, "realistic", realistic(10, 1, count)),
+        (10, "mixed", spread(realistic(12, 1), scattered(10, count))),
+        (8, "uniform", spread(uniform(16, 1), scattered(8, count))),
+    )  # fmt: skip
 
 
 def dense() -> Iterator[Result]:
-    batch = spread(scattered(12, 2**20))
-    peaks = [_peak(rival([network(12)]), batch) for rival in (Prefixhunter, FastNetMon)]
-    what = "Memory, a /12 with every host active"
-    yield Result(what, "MiB at the peak", *peaks, FastNetMon.name, less_is_better=True)
+    hosts = scattered(12, 2**20)
+    yield from _peaks(
+        12, "every host active", 1,
+        (12, "uniform", spread(uniform(12, 1), hosts)),
+        (12, "mixed", spread(realistic(12, 1), hosts)),
+    )  # fmt: skip
 
 
 def growth(what: str, usual: np.ndarray, tenfold: np.ndarray) -> Iterator[Result]:
@@ -79,7 +101,8 @@ def more_records() -> Iterator[Result]:
 
 
 def more_hosts() -> Iterator[Result]:
-    idle, batches = idle_cost(), (spread(scattered(10, count)) for count in (65_000, 650_000))
+    idle = idle_cost()
+    batches = (spread(uniform(16, 1), scattered(10, count)) for count in (65_000, 650_000))
     costs = [_cost([network(10)], batch, USUAL_RATE, 3.5) - idle for batch in batches]
     yield from growth("hosts (65,000)", *costs)
 
@@ -90,5 +113,5 @@ def more_prefixes() -> Iterator[Result]:
         firsts = (10 << 24) + 512 * np.arange(count)  # /24s that are no neighbours
         networks = [str(IPv4Network((int(first), 24))) for first in firsts]
         hosts = (firsts[:, None] + np.arange(60_000 // count)).ravel()
-        costs.append(_cost(networks, spread(hosts), USUAL_RATE, 1) - idle)
+        costs.append(_cost(networks, spread(uniform(16, 1), hosts), USUAL_RATE, 1) - idle)
     yield from growth("monitored prefixes (1,000)", *costs)

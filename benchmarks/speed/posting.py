@@ -8,16 +8,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import polars as pl
 from websockets.sync.client import connect
 
 from benchmarks.speed.contenders import HOST, NotMeasured, PlainFastApi, Prefixhunter, wait_for
 from benchmarks.speed.plain_app import Record
 from benchmarks.speed.report import Result
-from benchmarks.speed.workloads import network
+from benchmarks.speed.workloads import network, realistic
 from prefixhunter.flows.text.native import to_frame
-from prefixhunter.simulate.settings import TrafficSettings
-from prefixhunter.simulate.traffic import Traffic
 
 BATCH_RECORDS = 10_000
 SECONDS = 1.5
@@ -33,13 +32,12 @@ Server = Prefixhunter | PlainFastApi
 
 def _frames() -> list[pl.DataFrame]:
     """Ten different batches of everyday records, which end now."""
-    settings = TrafficSettings(networks=[network(16)], hosts=16_000, records_per_second=30_000)
-    now = time.time()
-    frame = to_frame(Traffic(settings).flows(now - 10, now)).select(*Record.model_fields)
+    batch = realistic(16, 1).select(np.arange(10 * BATCH_RECORDS))
+    frame, now = to_frame(batch).select(*Record.model_fields), time.time()
     frame = frame.with_columns(
         start=(now + pl.col("start") - pl.col("end")).round(3), end=round(now, 3)
     )
-    return list(frame.head(10 * BATCH_RECORDS).iter_slices(BATCH_RECORDS))
+    return list(frame.iter_slices(BATCH_RECORDS))
 
 
 def _bodies(container: str) -> list[bytes]:

@@ -34,9 +34,12 @@ class Case(NamedTuple):
     def key(self) -> str:
         return f"{self.protocol}/{self.length}/{self.workload}/{self.exporters}"
 
+    @property
+    def senders(self) -> str:
+        return "1 exporter" if self.exporters == 1 else f"{self.exporters} exporters"
+
     def __str__(self) -> str:
-        senders = "1 exporter" if self.exporters == 1 else f"{self.exporters} exporters"
-        return f"{NAMES[self.protocol]}, /{self.length}, {self.workload}, {senders}"
+        return f"{NAMES[self.protocol]}, /{self.length}, {self.workload}, {self.senders}"
 
     def batch(self) -> FlowBatch:
         return for_protocol(WORKLOADS[self.workload](self.length, self.exporters), self.protocol)
@@ -46,7 +49,7 @@ class Trial(NamedTuple):
     rate: float
     """As sent, in records a second."""
     counted_rate: float
-    """Up to the first look at the counters."""
+    """Allowing for the time that a backlog took."""
     lost_share: float
     cores: float
     kept_up: bool
@@ -72,13 +75,14 @@ class Rig:
         measured = self.sender.send(rate, seconds)
         cpu = detector.cpu_seconds() - cpu
         sent, counts = lead + measured, [0]
-        while len(counts) == 1 or counts[-2] < counts[-1] < sent:
+        while len(counts) == 1 or counts[-2] < counts[-1] < sent or detector.is_behind():
             time.sleep(CATCH_UP_SECONDS)
             counts.append(detector.counted() - before)
         if not counts[-1]:
             raise NotMeasured(f"{detector.name} counted none of {sent:,} records")
         self.counted += counts[-1]
-        counted_rate, lost_share = counts[1] / (LEAD_SECONDS + seconds), 1 - counts[-1] / sent
+        times = LEAD_SECONDS + seconds + CATCH_UP_SECONDS * np.arange(len(counts) - 1)
+        counted_rate, lost_share = float(max(counts[1:] / times)), 1 - counts[-1] / sent
         return Trial(measured / seconds, counted_rate, lost_share, cpu / seconds, counts[1] >= sent)
 
     def warm_up(self) -> float:
@@ -164,8 +168,8 @@ def after_learning() -> Iterator[Result]:
     yield _efficiency(f"{case}: 200,000/s, after learning", *reversed(trials))
 
 
-def api_latency() -> Iterator[Result]:
-    case, seconds = Case("netflow9", 16, "realistic", 200), 8
+def api_latency(exporters: int) -> Iterator[Result]:
+    case, seconds = Case("netflow9", 16, "realistic", exporters), 8
     with Prefixhunter([network(case.length)]) as ours, ThreadPoolExecutor(1) as pool:
         rig = Rig(ours, case.batch(), case.protocol)
         highest, _ = rig.highest_rate(steps=2)
@@ -179,7 +183,7 @@ def api_latency() -> Iterator[Result]:
                 time.sleep(0.01)
     for path, taken in delays.items():
         yield Result(
-            f"{path} under half the highest load", "ms, 99th percentile",
+            f"{path} under half the highest load, {case.senders}", "ms, 99th percentile",
             float(np.percentile(taken, 99)), 50, "limit", less_is_better=True,
             note=f"{len(taken)} requests at {load.result() / seconds:,.0f} records/s",
         )  # fmt: skip

@@ -1,6 +1,6 @@
 """The records that are sent. All are synthetic, IPv4 and unsampled."""
 
-from functools import lru_cache
+from functools import cache
 from ipaddress import ip_network
 
 import numpy as np
@@ -29,12 +29,12 @@ def _named(batch: FlowBatch) -> FlowBatch:
     return FlowBatch(batch.rows, tuple(str(FIRST_SOURCE + i) for i in range(len(batch.exporters))))
 
 
-@lru_cache(2)
-def realistic(length: int, exporters: int) -> FlowBatch:
-    """The generator's everyday traffic, with a quarter of the addresses in use, up to a /12's."""
+@cache
+def realistic(length: int, exporters: int, hosts: int | None = None) -> FlowBatch:
+    """The generator's everyday traffic, by default with a quarter of the addresses in use."""
     settings = TrafficSettings(
         networks=[network(length)],
-        hosts=2 ** (30 - max(length, 12)),
+        hosts=hosts or 2 ** (30 - length),
         records_per_second=_size(length) / 10,
         sampling_rate=1000,
         exporters=exporters,
@@ -45,7 +45,7 @@ def realistic(length: int, exporters: int) -> FlowBatch:
     return _named(batch)
 
 
-@lru_cache(2)
+@cache
 def uniform(length: int, exporters: int) -> FlowBatch:
     """Inbound TCP, from random sources to uniformly random addresses."""
     rng, count = np.random.default_rng(0), _size(length)
@@ -61,9 +61,8 @@ def uniform(length: int, exporters: int) -> FlowBatch:
     return _named(batch)
 
 
-def spread(hosts: np.ndarray) -> FlowBatch:
-    """Everyday records dealt out evenly, so that each of these addresses is active."""
-    source = realistic(12, 1)
+def spread(source: FlowBatch, hosts: np.ndarray) -> FlowBatch:
+    """Some records dealt out evenly, so that each of these addresses is active."""
     batch = source.select(np.arange(len(source)))
     rows = batch.rows
     inbound = rows["dst_lo"] >> 24 & 0xFF == 10

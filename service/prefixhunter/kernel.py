@@ -51,3 +51,20 @@ def _prefetch(_: Any, array: Any, row: Any, offset: Any) -> Any:
 
 prefetch: Callable[[Any, Any, int], None] = intrinsic(_prefetch)
 """In a kernel, `prefetch(array, row, byte)` starts to load a cache line. Any row is safe."""
+
+
+def _add_to(_: Any, array: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.VectorType(ir.DoubleType(), len(values))
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address, vector = builder.bitcast(data, kind.as_pointer()), kind(ir.Undefined)
+        for k in range(len(values)):
+            value = builder.extract_value(arguments[1], k)
+            vector = builder.insert_element(vector, value, ir.IntType(32)(k))
+        builder.store(builder.fadd(builder.load(address, align=8), vector), address, align=8)
+
+    return types.void(array, values), emit
+
+
+add_to: Callable[[Any, tuple[Any, ...]], None] = intrinsic(_add_to)
+"""In a kernel, adds a tuple of float64 to as many adjacent ones, in one instruction."""

@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-JOIN_RECORDS = 32_768
-"""Batches are joined up to this size: fixed costs have vanished, and the rows still fit a cache."""
+JOIN_RECORDS = 8192
+"""Batches are joined up to this size. Past it, the copy costs more than the calls that it saves."""
+WAKE_RECORDS = 32_768
+"""So many are reduced at once, while a cache still holds them. Fewer wait for the step's end."""
 LONGEST_PAUSE_SECONDS = 0.1
 VIEW_SECONDS = 0.25
 """How stale the view's figures may get. An event renews it at once."""
@@ -98,7 +100,7 @@ class Runner:
             self._batches.append((time.time(), batch))
             self.waiting += size
             self.accepted += size
-        if self.waiting >= min(JOIN_RECORDS, self._max_waiting // 2):
+        if self.waiting >= min(WAKE_RECORDS, self._max_waiting // 2):
             self._wake.put(None)
 
     def query(self, question: Callable[["Engine"], T]) -> Future[T]:

@@ -46,7 +46,8 @@ def _opaque(table: Table) -> Table:
 
 def take(table: Table, which: NDArray[Any]) -> Table:
     """The rows that a mask or an array of indexes selects."""
-    return _opaque(table)[which].view(table.dtype)
+    rows: Table = _opaque(table)[which]
+    return rows.view(table.dtype)
 
 
 def stack(tables: Sequence[Table]) -> Table:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import FlowBatch, Table
-from prefixhunter.flows.slots import Slots
+from prefixhunter.flows.slots import Slots, run_end
 from prefixhunter.kernel import borrowing, inlined
 from prefixhunter.model import Frozen, moment
 
@@ -218,24 +218,28 @@ def _arrive(
     now: float,
 ) -> int:
     """Book every record at `now`. Returns how many were late. `present` is scratch space."""
-    heard = late = 0
-    for row in rows:
-        slot = slots[row["exporter"]]
+    heard = late = stop = 0
+    all_fresh = True
+    while stop < len(rows):
+        first, stop = stop, run_end(rows, stop)
+        slot = slots[rows[first]["exporter"]]
         sender = senders[slot]
         if sender["count"] == 0:
             present[heard] = slot
             heard += 1
-        sender["count"] += 1
-        time = _time_of(row)
-        if time > sender["newest_end"]:
-            sender["newest_end"] = time
-        if now - time > sender["oldest_lag"]:
-            sender["oldest_lag"] = now - time
+        newest, oldest = -np.inf, np.inf
+        for at in range(first, stop):
+            time = _time_of(rows[np.uint64(at)])
+            newest, oldest = time if time > newest else newest, time if time < oldest else oldest
+        sender["count"] += stop - first
+        sender["newest_end"] = max(sender["newest_end"], newest)
+        sender["oldest_lag"] = max(sender["oldest_lag"], now - oldest)
+        all_fresh &= max(newest - now, now - oldest) <= FRESH_SECONDS
     for at in range(heard):
         _learn(senders[present[at]], now)
         _note_silence(senders[present[at]], now)
 
-    for at in range(len(rows)):
+    for at in range(0 if all_fresh else len(rows)):
         row = rows[at]
         sender = senders[slots[row["exporter"]]]
         lag = now - _time_of(row)
@@ -256,15 +260,20 @@ def _arrive(
     for at in range(heard):
         _choose_stretch(senders[present[at]], now)
 
-    for row in rows:
-        sender = senders[slots[row["exporter"]]]
-        duration = _duration(row)
-        sender["durations"] += duration
-        sender["longest_duration"] = max(sender["longest_duration"], duration)
-        if abs(now - _time_of(row)) > FRESH_SECONDS:
-            duration = max(duration, sender["stretch"])
-        row["start"] = now - duration
-        row["end"] = now
+    stop = 0
+    while stop < len(rows):
+        first, stop = stop, run_end(rows, stop)
+        sender = senders[slots[rows[first]["exporter"]]]
+        total, longest = sender["durations"], sender["longest_duration"]
+        for at in range(first, stop):
+            row = rows[np.uint64(at)]
+            duration = _duration(row)
+            total, longest = total + duration, max(longest, duration)
+            if abs(now - _time_of(row)) > FRESH_SECONDS:
+                duration = max(duration, sender["stretch"])
+            row["start"] = now - duration
+            row["end"] = now
+        sender["durations"], sender["longest_duration"] = total, longest
     for at in range(heard):
         sender = senders[present[at]]
         sender["records"] += sender["count"]

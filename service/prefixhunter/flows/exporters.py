@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import FlowBatch, Table
 from prefixhunter.flows.overlaps import Overlaps
-from prefixhunter.flows.slots import MAX_NAMES, Slots
+from prefixhunter.flows.slots import MAX_NAMES, Slots, run_end
 from prefixhunter.flows.wire.health import IntakeHealth, Overlap
 from prefixhunter.flows.wire.settings import WireSettings, setting_name
 from prefixhunter.kernel import borrowing
@@ -33,16 +33,17 @@ def _correct(
     now: float,
 ) -> int:
     """Returns how many records were filtered out."""
-    filtered = 0
-    for at in range(len(rows)):
-        row = rows[at]
-        intake = intakes[slots[row["exporter"]]]
+    filtered = stop = 0
+    while stop < len(rows):
+        first, stop = stop, run_end(rows, stop)
+        intake = intakes[slots[rows[first]["exporter"]]]
         if intake["heard"] != now:
             intake["recent"] *= math.exp(-abs(now - intake["heard"]) / RATE_SECONDS)
             intake["heard"] = now
-        intake["recent"] += 1
-        intake["records"] += 1
-        if intake["configured"]:
+        intake["recent"] += stop - first
+        intake["records"] += stop - first
+        for at in range(first, stop if intake["configured"] else first):
+            row = rows[at]
             if intake["override"]:
                 row["sampling_rate"] = intake["override"]
             elif intake["default"] and row["sampling_rate"] == 1:
@@ -54,7 +55,7 @@ def _correct(
                 keep[at] = False
                 intake["filtered"] += 1
                 filtered += 1
-        intake["rate"] = row["sampling_rate"]
+        intake["rate"] = rows[stop - 1]["sampling_rate"]
     return filtered
 
 

@@ -1,13 +1,10 @@
 """Records that no network could have carried. One of them would be a critical alarm.
 
-The decoders' kernels expand `is_implausible` in place: after editing it, delete their cache.
+The readers' kernels expand `is_implausible` in place: after editing it, delete their cache.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import inlined
 
 MAX_PACKET_BYTES = 1 << 19  # Linux hosts with BIG TCP count merged packets of up to 512 KiB
 MAX_EMPTY_PACKETS = 1000  # firewalls count payload only, so a few packets may carry no bytes
@@ -27,11 +24,3 @@ def is_implausible(row: Table) -> bool:
         | (octets * row["sampling_rate"] * 8 > MAX_BITS_PER_SECOND * seconds)
         | (packets * row["sampling_rate"] > MAX_PACKETS_PER_SECOND * seconds)
     )
-
-
-@kernel
-def implausible(rows: Table) -> NDArray[np.bool_]:
-    found = np.empty(len(rows), np.bool_)
-    for i in range(len(rows)):
-        found[i] = is_implausible(rows[i])
-    return found

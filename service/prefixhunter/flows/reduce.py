@@ -22,7 +22,7 @@ def disjoint(prefixes: Iterable[Network]) -> list[Node]:
     whole = [Node.of(prefix).prefix for prefix in prefixes]
     v4 = collapse_addresses(p for p in whole if isinstance(p, IPv4Network))
     v6 = collapse_addresses(p for p in whole if isinstance(p, IPv6Network))
-    return sorted(Node.of(prefix) for prefix in (*v4, *v6))
+    return sorted([*map(Node.of, v4), *map(Node.of, v6)])
 
 
 def ranges(nodes: Iterable[Node]) -> Ranges:
@@ -44,7 +44,7 @@ class Reducer:
             ranges(disjoint(settings.ignore_remote)),
             vectors.port_classes(),
             vectors.lookup_table(),
-            vectors.QUIC_PORT,
+            vectors.HTTPS,
             vectors.SMALL_PACKET_BYTES,
             step_microseconds(settings.tick),
         )
@@ -62,14 +62,13 @@ class Reducer:
 
 @inlined
 def _within(table: Ranges, leaf: np.uint64) -> bool:
-    low, high = 0, len(table)
-    while low < high:
-        middle = (low + high) >> 1
-        if table[middle, 1] < leaf:
-            low = middle + 1
-        else:
-            high = middle
-    return low < len(table) and bool(table[low, 0] <= leaf)
+    """A binary search that does not branch on the leaf, which cannot be predicted."""
+    low, size = np.uint32(0), len(table)
+    while size > 1:
+        half = size >> 1
+        low = np.uint32(low + half * (table[np.uint32(low + half), 0] <= leaf))
+        size -= half
+    return size > 0 and bool((table[low, 0] <= leaf) & (leaf <= table[low, 1]))
 
 
 @borrowing
@@ -90,41 +89,41 @@ def _reduce(
     made = listed = step = 0
     step_from = step_until = 0
     for i in range(len(rows)):
-        row = rows[i]
+        row = rows[np.uint64(i)]
         end_us = int(row.end * 1e6)
         if not step_from <= end_us < step_until:
             step = end_us // step_us
             step_from, step_until = step * step_us, (step + 1) * step_us
-        entry = latest[row.exporter]
-        if entry < 0 or heard[entry].step != step:
-            entry = latest[row.exporter] = listed
+        if latest[row.exporter] < 0 or heard[np.uint64(latest[row.exporter])].step != step:
+            entry, latest[row.exporter] = heard[listed], listed
             listed += 1
-            heard[entry].step, heard[entry].exporter = step, row.exporter
-            heard[entry].records = heard[entry].outside = 0
-        heard[entry].records += 1
+            entry.step, entry.exporter, entry.records, entry.outside = step, row.exporter, 0, 0
+        entry = heard[np.uint64(latest[row.exporter])]
+        entry.records += 1
 
         # Flags are ORed over a flow: with FIN or PSH it is past its handshake, and counts as ACK.
         flags = 2 if row.tcp_flags & 9 else (row.tcp_flags >> 1 & 1) | (row.tcp_flags >> 3 & 2)
         port = port_classes[row.src_port]
-        if port == 0 and port_classes[row.dst_port] == quic:
-            port = quic
+        port += port_classes[quic] * ((port == 0) & (row.dst_port == quic))
         packets, size = float(row.packets), float(row.bytes)
-        small = 0 < size < small_bytes * packets
+        small = (size > 0) & (size < small_bytes * packets)
         # The mean packet size of a mixture says nothing, and its class would flip with the mix.
         mixed = row.flows > 1 and row.src_port == row.dst_port == row.tcp_flags == 0
         proto = 0 if mixed and (row.proto == 6 or row.proto == 17) else row.proto
-        vector = vector_table[proto, flags, port, int(small), int(row.fragment)]
+        vector = vector_table[
+            np.uint8(proto), np.uint8(flags), port, np.uint8(small), np.uint8(row.fragment)
+        ]
         source = row.src_hi if row.src_hi else row.src_lo
         target = row.dst_hi if row.dst_hi else row.dst_lo
-        outside = 1
-        for direction in range(2):
+        inbound = (target != 0) & _within(monitored, target)
+        outbound = (source != 0) & _within(monitored, source)
+        entry.outside += not (inbound | outbound)
+        for side in range(int(inbound) + int(outbound)):
+            direction = side + 1 - int(inbound)
             local, remote = (source, target) if direction else (target, source)
-            if local == 0 or not _within(monitored, local):
-                continue
-            outside = 0
             if _within(ignored_local, local) or _within(ignored_remote, remote):
                 continue
-            cell = cells[made]
+            cell = cells[np.uint64(made)]
             made += 1
             cell.step, cell.leaf, cell.remote = step, local, remote
             cell.packets, cell.bytes = packets * row.sampling_rate, size * row.sampling_rate
@@ -136,5 +135,4 @@ def _reduce(
             cell.interface, cell.proto, cell.tcp_flags = row.in_if, row.proto, row.tcp_flags
             cell.exporter, cell.trusted = row.exporter, row.trusted
             cell.direction, cell.vector = direction, vector
-        heard[entry].outside += outside
     return made, listed

@@ -6,12 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
+from prefixhunter.kernel import inlined
 
 MAX_NAMES = 4096
 OVERFLOW = "(others)"
 """The name under which exporters past the cap share a row."""
 FORGET_SECONDS = 3600.0
 """In a full table, a name that is silent for this long gives up its row."""
+
+
+@inlined
+def run_end(rows: Table, first: int) -> int:
+    """Where the rows of one exporter end. After editing this, delete its users' cache."""
+    stop, exporter = first + 1, rows[first]["exporter"]
+    while stop < len(rows) and rows[np.uint64(stop)]["exporter"] == exporter:
+        stop += 1
+    return stop
 
 
 class Slots:

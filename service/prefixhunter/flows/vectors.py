@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 SYN, ACK = 2, 16
+HTTPS = 443
 
 SMALL_PACKET_BYTES = 200
 """Below this mean size packets carry next to no payload: acknowledgements, or a packet flood."""
@@ -63,7 +64,7 @@ def port_classes() -> NDArray[np.uint8]:
     """The class of each source port."""
     classes = np.full(1 << 16, ANY_PORT, np.uint8)
     classes[list(REFLECTORS)] = REFLECTOR_PORT
-    classes[443] = QUIC_PORT
+    classes[HTTPS] = QUIC_PORT
     return classes
 
 

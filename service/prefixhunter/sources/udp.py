@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.05
 """Between reads, so that each is worth its fixed cost. It is less than a step of the engine."""
+SHORTEST_PAUSE_SECONDS = 0.002
+"""The pause shrinks while it gathers more than one batch, which leaves the buffer for stalls."""
 PEAK_BYTES_PER_SECOND = 200e6
 """The pause is cut so that the buffer holds a sudden 2.5 million records a second."""
 MAX_DRAIN_BATCHES = 256
@@ -143,13 +145,16 @@ class UdpListener:
 
     def _run(self, selector: selectors.BaseSelector) -> None:
         smallest = min(port.buffer_bytes for port in self._ports)
-        pause = min(PAUSE_SECONDS, smallest / PEAK_BYTES_PER_SECOND)
+        pause = longest = min(PAUSE_SECONDS, smallest / PEAK_BYTES_PER_SECOND)
         while not self._stopping.is_set():
             most = self._read_all()
             if most == 0:
                 selector.select()
-            elif most < BATCH:
+            elif most == BATCH:
+                pause = max(pause * 0.7, SHORTEST_PAUSE_SECONDS)
+            else:
                 time.sleep(pause)
+                pause = min(pause * 1.05, longest)
         for _ in range(MAX_DRAIN_BATCHES):
             if self._read_all() < BATCH:
                 break

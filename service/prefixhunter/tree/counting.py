@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
-from prefixhunter.kernel import borrowing, inlined, kernel, prefetch
+from prefixhunter.kernel import add_to, borrowing, inlined, kernel, prefetch
 
 Slots = NDArray[np.int32]
 
@@ -30,15 +30,20 @@ def _home(index: Slots, first: Any, height: Any, lane: Any) -> Any:
 
 
 @inlined
-def _place(index: Slots, counters: Table, first: Any, height: Any, lane: Any) -> Any:
-    """Where in the index a series is, or would be."""
-    mask, at = len(index) - 1, _home(index, first, height, lane)
+def _probe(index: Slots, counters: Table, home: Any, first: Any, height: Any, lane: Any) -> Any:
+    at = np.uint64(home)
     while index[at] >= 0:
-        counter = counters[index[at]]
+        counter = counters[np.uint32(index[at])]
         if counter.first == first and counter.height == height and counter.lane == lane:
             break
-        at = (at + 1) & mask
+        at = (at + np.uint64(1)) & np.uint64(len(index) - 1)
     return at
+
+
+@inlined
+def _place(index: Slots, counters: Table, first: Any, height: Any, lane: Any) -> Any:
+    """Where in the index a series is, or would be."""
+    return _probe(index, counters, _home(index, first, height, lane), first, height, lane)
 
 
 @borrowing
@@ -174,6 +179,14 @@ def _keep_running(
     return True
 
 
+@inlined
+def _fetch_parent(slot: Any, is_long: Any, counters: Table, spread: Table) -> None:
+    if slot >= 0:
+        parent = np.int64(counters[np.uint64(slot)].parent)
+        prefetch(counters, parent, 0)
+        prefetch(spread, parent * is_long, 0)
+
+
 @borrowing
 def add(
     cells: Table, begin: int, count: int, last_table: bool, exporter_bits: NDArray[np.uint64],
@@ -183,67 +196,72 @@ def add(
 ) -> tuple[int, int]:  # fmt: skip
     """Stops early when the index is a third full. Returns the next cell and the count flagged."""
     state, host, long = states[0], np.int64(0), 1.5 * tick_seconds
-    for first in range(begin, len(cells), len(state.found)):
-        # Four short passes, so that each one's cache misses overlap.
-        size = min(len(state.found), len(cells) - first)
-        for i in range(size):
-            cell = cells[first + i]
+    found, ring = state.found, np.uint64(len(state.found) - 1)
+    # Each cell passes five stages, AHEAD cells apart. Each asks for the rows that the next needs.
+    for lead in range(begin, len(cells) + 4 * AHEAD):
+        if lead < len(cells):
+            at = np.uint64(lead)
+            cell = cells[at]
             lane = np.int64(cell.direction) * vectors + np.int64(cell.vector)
-            state.found[i] = _home(index, cell.leaf, host, lane)
-            prefetch(index, state.found[i], 0)
-        for i in range(size):
-            prefetch(counters, index[state.found[i]], 0)
-            prefetch(counters, index[(state.found[i] + 1) & (len(index) - 1)], 0)
-        for i in range(size):
-            cell = cells[first + i]
+            found[at & ring] = _home(index, cell.leaf, host, lane)
+            prefetch(index, found[at & ring], 0)
+            prefetch(cells, lead + 2 * AHEAD, 0)
+            prefetch(cells, lead + 2 * AHEAD, 64)
+        if begin <= lead - AHEAD < len(cells):
+            home = np.uint64(found[np.uint64(lead - AHEAD) & ring])
+            prefetch(counters, index[home], 0)
+            prefetch(counters, index[(home + np.uint64(1)) & np.uint64(len(index) - 1)], 0)
+        if begin <= lead - 2 * AHEAD < len(cells):
+            at = np.uint64(lead - 2 * AHEAD)
+            cell = cells[at]
             lane = np.int64(cell.direction) * vectors + np.int64(cell.vector)
-            slot = np.int64(index[_place(index, counters, cell.leaf, host, lane)])
+            slot = np.int64(index[_probe(index, counters, found[at & ring], cell.leaf, host, lane)])
             if slot < 0:
                 if 3 * (state.used - state.free) > len(index):
-                    return first, count
+                    return max(begin, lead - 4 * AHEAD), count
                 slot = _grow(
                     cell.leaf, host, lane, states, index, counters, spread, free, missed, roots,
                     stride,
                 )  # fmt: skip
-            state.found[i] = slot
-            if slot >= 0:
-                prefetch(counters, counters[slot].parent, 0)
-                if cell.seconds >= long:
-                    prefetch(spread, slot, 0)
-                    prefetch(spread, counters[slot].parent, 0)
-        for i in range(size):
-            cell, slot = cells[first + i], state.found[i]
-            sums = (np.float64(cell.flows), cell.packets, cell.bytes, np.float64(cell.scaled_flows))
-            if cell.seconds >= long and slot >= 0:
-                ticks = int(min(cell.seconds / tick_seconds + 0.5, 1e9))
-                rate = (
-                    np.float64(np.float32(sums[0] / ticks)), np.float64(np.float32(sums[1] / ticks)),
-                    np.float64(np.float32(sums[2] / ticks)), np.float64(np.float32(sums[3] / ticks)),
-                )  # fmt: skip
-                if _keep_running(slot, rate, ticks, state, running, due):
-                    up = slot
-                    while up >= 0:
-                        spread[up].running += 1
-                        for k in range(4):
-                            spread[up].rate[k] += rate[k]
-                        for k in range(3):
-                            spread[up].totals[k] += sums[k]
-                        up = counters[up].parent
-                    sums = rate
-            bit = exporter_bits[cell.exporter]
-            while slot >= 0:
-                counter = counters[slot]
-                flows, packets = counter.sums[0] + sums[0], counter.sums[1] + sums[1]
-                counter.sums[0], counter.sums[1] = flows, packets
-                counter.sums[2] += sums[2]
-                counter.sums[3] += sums[3]
-                counter.exporters |= bit
-                touched[slot] = HOST + (counter.height > 0)
-                passed = (flows > counter.trigger[0]) | (packets > counter.trigger[1])
-                if passed and not counter.flagged:
-                    counter.flagged, flagged[count] = True, slot
-                    count += 1
-                slot = np.int64(counter.parent)
+            found[at & ring] = slot
+            prefetch(spread, slot * (cell.seconds >= long), 0)
+            _fetch_parent(slot, cell.seconds >= long, counters, spread)
+        if begin <= lead - 3 * AHEAD < len(cells):
+            at = np.uint64(lead - 3 * AHEAD)
+            if found[at & ring] >= 0:
+                parent = counters[np.uint64(found[at & ring])].parent
+                _fetch_parent(parent, cells[at].seconds >= long, counters, spread)
+        if lead - 4 * AHEAD < begin:
+            continue
+        at = np.uint64(lead - 4 * AHEAD)
+        cell, slot = cells[at], found[at & ring]
+        sums = (np.float64(cell.flows), cell.packets, cell.bytes, np.float64(cell.scaled_flows))
+        if cell.seconds >= long and slot >= 0:
+            ticks = int(min(cell.seconds / tick_seconds + 0.5, 1e9))
+            rate = (
+                np.float64(np.float32(sums[0] / ticks)), np.float64(np.float32(sums[1] / ticks)),
+                np.float64(np.float32(sums[2] / ticks)), np.float64(np.float32(sums[3] / ticks)),
+            )  # fmt: skip
+            if _keep_running(slot, rate, ticks, state, running, due):
+                up = slot
+                while up >= 0:
+                    lasting = spread[np.uint64(up)]
+                    lasting.running += 1
+                    add_to(lasting.rate, rate)
+                    add_to(lasting.totals, sums[:3])
+                    up = counters[np.uint64(up)].parent
+                sums = rate
+        bit = exporter_bits[cell.exporter]
+        while slot >= 0:
+            counter = counters[np.uint64(slot)]
+            add_to(counter.sums, sums)
+            counter.exporters |= bit
+            passed = (counter.sums[0] > counter.trigger[0]) | (counter.sums[1] > counter.trigger[1])
+            if passed & (not counter.flagged):
+                counter.flagged, flagged[count] = True, slot
+                count += 1
+            touched[np.uint64(slot)] = HOST + (counter.height > 0)
+            slot = np.int64(counter.parent)
     for i in range(count if last_table else 0):
         counters[flagged[i]].flagged = False
     return len(cells), count
@@ -287,22 +305,26 @@ def expire(
     while due[now] >= 0:
         at = due[now]
         block = running[at]
+        for byte in range(0, running.itemsize, 64):
+            prefetch(running, block.next, byte)
         for i in range(block.count):
             prefetch(counters, block.slot[i], 0)
             prefetch(spread, block.slot[i], 0)
         for i in range(block.count):
-            prefetch(counters, counters[block.slot[i]].parent, 0)
-            prefetch(spread, counters[block.slot[i]].parent, 0)
+            _fetch_parent(block.slot[i], True, counters, spread)
+        for i in range(block.count):
+            _fetch_parent(counters[block.slot[i]].parent, True, counters, spread)
         for i in range(block.count):
             slot = block.slot[i]
             while slot >= 0:
-                long = spread[slot]
+                own = np.uint32(slot)
+                long, counter = spread[own], counters[own]
                 long.running -= 1
                 still = long.running > 0
                 for k in range(4):
                     left = max(long.rate[k] - block.rate[i, k], 0.0) * still
-                    long.rate[k] = counters[slot].sums[k] = left
-                touched[slot] *= still
-                slot = counters[slot].parent
+                    long.rate[k] = counter.sums[k] = left
+                touched[own] *= still
+                slot = counter.parent
         due[now], block.next, state.running_free = block.next, state.running_free, at
     state.tick += 1

@@ -50,6 +50,8 @@ SPREAD = np.dtype(
 RUNNING = np.dtype([("rate", "f4", (64, 4)), ("slot", "i4", 64), ("count", "i4"), ("next", "i4")])
 """A block of long records, linked to the others that run out in the same tick."""
 
+HUGE_PAGE = 2 << 20
+
 
 def lane_of(direction: int, vector: int) -> int:
     return direction * len(VECTORS) + vector
@@ -61,6 +63,8 @@ def lanes_of(direction: int) -> range:
 
 def reserve(rows: int, dtype: np.dtype[Any]) -> Table:
     """Zeroed rows that start on a cache line. The system gives memory only to those written."""
-    raw = np.zeros(rows * dtype.itemsize + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    # A large table starts on a huge page, for its first rows are the busiest.
+    boundary = HUGE_PAGE if rows * dtype.itemsize >= HUGE_PAGE // 2 else 64
+    raw = np.zeros(rows * dtype.itemsize + 2 * boundary, np.uint8)
+    skip = -raw.ctypes.data % boundary
     return raw[skip : skip + rows * dtype.itemsize].view(dtype.base).reshape(rows, *dtype.shape)

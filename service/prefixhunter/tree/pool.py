@@ -104,7 +104,7 @@ class Pool:
 
     def recent(self, slots: Slots) -> NDArray[np.float32]:
         """The summed rings of the pooled ones among some series, oldest first, by metric."""
-        summed = self.rings[self.rows_of(slots)].sum(axis=0)
+        summed: NDArray[np.float32] = self.rings[self.rows_of(slots)].sum(axis=0)
         return np.roll(summed, -(self.tree.tick % LONG), axis=0).T.copy()
 
     def close_hour(self, hour: int, next_hour: int) -> None:

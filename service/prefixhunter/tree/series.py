@@ -44,7 +44,7 @@ STATE = np.dtype(
             "tick", "used", "free", "open_below", "coarsened", "running_used",
             "running_free",
         )
-    ] + [("found", "i8", 32)]
+    ] + [("found", "i8", 64)]
 )  # fmt: skip
 
 
@@ -124,7 +124,8 @@ class PrefixTree:
 
     def tops(self) -> Slots:
         """The series of the roots."""
-        return counting.find(self._index, self.counters, *self._roots, 0, np.arange(LANES))
+        firsts, heights = self._roots
+        return counting.find(self._index, self.counters, firsts, heights, 0, np.arange(LANES))
 
     def close_tick(self, then: Callable[[Slots], None]) -> Slots:
         """Take a sample of every series with traffic, hosts first, and return those series.
@@ -236,5 +237,6 @@ class PrefixTree:
         return np.flatnonzero(found).astype(np.int32)
 
     def _reindex(self, size: int) -> None:
-        self._index = np.full(size, -1, np.int32)
+        self._index = reserve(size, np.dtype(np.int32))
+        self._index.fill(-1)
         counting.reindex(self._index, self.counters[: self.used], FREE)

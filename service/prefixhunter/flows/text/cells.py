@@ -10,6 +10,7 @@ import numpy as np
 from numpy import uint64 as at  # an unsigned index spares Numba the test for a negative one
 from numpy.typing import NDArray
 
+from prefixhunter.flows.batch import V4_MAPPED
 from prefixhunter.kernel import inlined, kernel
 
 Array = NDArray[Any]
@@ -62,18 +63,39 @@ def zone_table(name: str) -> Array:
 
 
 @inlined
+def _digit(data: Array, i: int, stop: int) -> Any:
+    """The value of a character. Past the end there are dots, which are -2."""
+    value = _int(data[at(min(i, stop - 1))]) - 48
+    return value if i < stop else -2
+
+
+@inlined
+def _dotted(data: Array, i: int, stop: int) -> int:
+    """An IPv4 address, or -1. No branch depends on the digits, which cannot be predicted."""
+    dotted = 0
+    bad: Any = False
+    for _ in range(4):
+        a, b, c = _digit(data, i, stop), _digit(data, i + 1, stop), _digit(data, i + 2, stop)
+        two = _int(at(b) <= at(9))
+        three = two & _int(at(c) <= at(9))
+        octet = a + (-two & 9 * a + b)
+        octet += -three & 9 * octet + c
+        i += 2 + two + three
+        bad |= (at(a) > at(9)) | (a < two) | (octet > 255) | (_digit(data, i - 1, stop) != -2)
+        dotted = dotted << 8 | octet
+    return -1 if bad | (i != stop + 1) else dotted
+
+
+@inlined
 def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
     """Whether the text is an address (RFC 4291 2.2, or dotted IPv4), and its two halves."""
+    plain = _dotted(data, i, stop)
+    if plain >= 0:
+        return True, 0, V4_MAPPED | plain
     high = low = head_high = head_low = groups = 0
-    v6 = gap = False
-    bad: Any = False
-    for k in range(i, min(i + 5, stop)):
-        v6 |= data[at(k)] == 58
-    if not v6:
-        low, groups = 0xFFFF, 6
-    elif data[at(i)] == 58:
-        bad = i + 1 == stop or data[at(i + 1)] != 58
-    while v6 and i < stop and not bad:
+    gap = False
+    bad: Any = data[at(i)] == 58 and (i + 1 == stop or data[at(i + 1)] != 58)
+    while i < stop and not bad:
         first, group = i, 0
         while i < stop and _HEX[data[at(i)]] >= 0:
             group = group << 4 | _HEX[data[at(i)]]
@@ -91,19 +113,10 @@ def _address(data: Array, i: int, stop: int) -> tuple[bool, int, int]:
                 high, low = high << 16 | (low >> 48) & 0xFFFF, low << 16
             gap, head_high, head_low, high, low = True, high, low, 0, 0
             i += 1
-    if i < stop:  # no branch depends on the digits, which cannot be predicted
-        dotted = octet = dots = width = 0
-        for k in range(i, stop):
-            digit = _int(data[at(k)]) - 48
-            dot = digit == -2
-            bad |= (width == 0) if dot else ((at(digit) > at(9)) | ((width > 0) & (octet == 0)))
-            dotted = (dotted | octet) << 8 if dot else dotted
-            octet = 0 if dot else octet * 10 + digit
-            width = 0 if dot else width + 1
-            dots += dot
-            bad |= octet > 255
-        bad |= (dots != 3) | (width == 0)
-        high, low = high << 32 | (low >> 32) & 0xFFFFFFFF, low << 32 | dotted | octet
+    if i < stop:
+        dotted = _dotted(data, i, stop)
+        bad |= dotted < 0
+        high, low = high << 32 | (low >> 32) & 0xFFFFFFFF, low << 32 | dotted
         groups += 2
     return not bad and (groups < 8 if gap else groups == 8), high | head_high, low | head_low
 

@@ -119,15 +119,12 @@ class TextReader:
 
     def _messages(self, cells: Cells, faults: Array) -> list[Parsed]:
         """Vector puts each line that it has not parsed in a string, `message`."""
-        wrapped, lines = np.flatnonzero(faults == sheet.WRAPPED), []
+        wrapped, text = np.flatnonzero(faults == sheet.WRAPPED), cells.text
         (slot,) = self._words.slots(["message"])
-        for start, stop in cells.spans[slot, wrapped].tolist():
-            line = cells.text[start:stop]
-            with suppress(orjson.JSONDecodeError):
-                line = orjson.loads(b'"%b"' % line).encode()
-            lines.append(line)
+        starts, stops = cells.spans[slot, wrapped].T.tolist()
+        lines = _unescaped([text[start:stop] for start, stop in zip(starts, stops, strict=True)])
         with suppress(ValueError):
-            parts = list(TextReader(self._settings, unwrap=False).read(b"\n".join(lines), True))
+            parts = list(TextReader(self._settings, unwrap=False).read(lines, True))
             faults[wrapped] = sheet.SKIPPED
             return [
                 Parsed(part.batch, part.rejected, [f"among messages, {e}" for e in part.errors])
@@ -145,6 +142,13 @@ class TextReader:
             self._lines -= self._after_return and text.startswith(b"\n", start)
             self._after_return = text.startswith(b"\r", offset - 1)
         return self._lines
+
+
+def _unescaped(strings: list[bytes]) -> bytes:
+    """The insides of JSON strings, a line each. One with a bad escape stays as it is."""
+    with suppress(orjson.JSONDecodeError):
+        return str.encode(orjson.loads(b'"%b"' % rb"\n".join(strings)))
+    return b"\n".join(_unescaped([each]) for each in strings) if strings[1:] else strings[0]
 
 
 def _refuse_day_numbers(first: FlowBatch) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as at
 
 from prefixhunter.flows.batch import RECORD, FlowBatch, Parsed, Table
-from prefixhunter.flows.plausible import implausible
+from prefixhunter.flows.plausible import is_implausible
 from prefixhunter.flows.text.cells import COUNT, Array, Cells, read_cells, zone_table
 from prefixhunter.flows.text.columns import COLUMNS, meaning
 from prefixhunter.flows.text.vocabulary import Vocabulary
@@ -73,17 +73,12 @@ class Sheet:
 
     def records(self) -> FlowBatch:
         """The records of the rows that are sound. The others are marked in `faults`."""
-        size = len(self.formats)
-        rows, origins = np.empty(2 * size, RECORD), np.empty(2 * size, np.int32)
+        rows = np.empty(2 * len(self.formats), RECORD)
         count = _assemble(
             self.values, self._addresses, self.formats, self._words.collectors, _LIMITS,
-            self.faults, rows, origins,
+            self.faults, rows,
         )  # fmt: skip
-        batch = FlowBatch(rows[:count], tuple(self._exporters))
-        if np.count_nonzero(impossible := implausible(batch.rows)):
-            self.faults[origins[:count][impossible]] = IMPOSSIBLE
-            batch = batch.select(self.faults[origins[:count]] == 0)
-        return batch
+        return FlowBatch(rows[:count], tuple(self._exporters))
 
     def report(
         self, batch: FlowBatch, place: Callable[[int], str], cell: Callable[[int, int], str]
@@ -127,7 +122,6 @@ def _assemble(
     limits: Array,
     faults: Array,
     rows: Table,
-    origins: Array,
 ) -> int:
     """Check each row, and write a record for each direction that it has. Returns how many."""
     size = len(formats)
@@ -200,7 +194,7 @@ def _assemble(
             continue
 
         packets, octets = _or(packets, 0.0), _or(octets, 0.0)
-        answered = back_packets + back_octets > 0
+        answered, before = back_packets + back_octets > 0, count
         for back in range(0 if packets + octets > 0 or not collector else 1, 1 + answered):
             record, near, far = rows[at(count)], at(back), at(1 - back)
             has_near, has_far = values[near, i] > 0, values[far, i] > 0
@@ -222,6 +216,8 @@ def _assemble(
             record["tcp_flags"] = (back_flags if back else flags) & 255
             record["fragment"] = values[FRAGMENT, i] > 0
             record["trusted"] = False
-            origins[at(count)] = row
             count += 1
+            if is_implausible(record):
+                faults[i], count = IMPOSSIBLE, before
+                break
     return count

@@ -8,7 +8,7 @@ import numpy as np
 from prefixhunter.flows.batch import V4_MAPPED, Table
 from prefixhunter.flows.plausible import is_implausible
 from prefixhunter.flows.wire.octets import Octets, read, read_half
-from prefixhunter.kernel import borrowing, inlined
+from prefixhunter.kernel import borrowing, inlined, prefetch
 
 # Link types, as captures number them.
 BSD_LOOPBACK, ETHERNET, RAW_IP, LINUX_COOKED, LINUX_COOKED_2 = 0, 1, 101, 113, 276
@@ -93,8 +93,10 @@ def fill_rows(data: Octets, rows: Table, exporters: Table) -> int:
     """Make each deferred row one packet. Close up over those that are not IP or not possible."""
     kept = 0
     for position in range(len(rows)):
-        row = rows[position]
+        row, coming = rows[position], rows[min(position + 12, len(rows) - 1)]
         if row["flows"] == 0:
+            prefetch(data, np.int64(coming["src_hi"]).item(), 12)
+            prefetch(data, np.int64(coming["src_hi"]).item(), 48)
             start, whole_size = np.int64(row["src_hi"]).item(), np.int64(row["dst_lo"]).item()
             end = start + np.int64(row["src_lo"]).item()
             link = np.int64(row["dst_hi"]).item()

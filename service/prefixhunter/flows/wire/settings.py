@@ -36,6 +36,9 @@ class ExporterSettings(Frozen):
     """Count nothing that came in on these interfaces."""
 
 
+UNCORRECTED = ExporterSettings()
+
+
 class WireSettings(Frozen):
     allow: tuple[Network, ...] = ()
     """If set, datagrams are taken only from these addresses, and may lead to mitigation."""
@@ -52,7 +55,7 @@ class WireSettings(Frozen):
         """The entry under an exporter's name, or else under the narrowest prefix around it."""
         if exporter in self.exporters:
             return self.exporters[exporter]
-        around = {-1: ExporterSettings()}
+        around = {-1: UNCORRECTED}
         for key, entry in self.exporters.items():
             with suppress(ValueError):
                 if ip_address(exporter) in (network := ip_network(key, strict=False)):

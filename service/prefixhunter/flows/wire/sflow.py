@@ -6,7 +6,7 @@ from prefixhunter.flows.wire.octets import Octets, read, read_half
 from prefixhunter.flows.wire.sampling import IN_RECORD, UNKNOWN
 from prefixhunter.flows.wire.settings import MAX_SAMPLING_RATE
 from prefixhunter.flows.wire.streams import SFLOW
-from prefixhunter.kernel import borrowing, inlined
+from prefixhunter.kernel import borrowing, inlined, prefetch
 
 FLOW_SAMPLE, EXPANDED_FLOW_SAMPLE = 1, 3
 RAW_HEADER, SAMPLED_IPV4, SAMPLED_IPV6 = 1, 3, 4
@@ -39,9 +39,12 @@ def decode_sflow(
 ) -> int:
     """Returns the number of rows. Those with a raw header are deferred to `fill_rows`."""
     count = 0
-    for arrival in arrivals:
+    for position in range(len(arrivals)):
+        arrival, coming = arrivals[position], arrivals[min(position + 1, len(arrivals) - 1)]
         if arrival["version"] != SFLOW:
             continue
+        for byte in range(0, coming["size"], 64):  # each sample says where the next one is
+            prefetch(data, coming["at"], byte)
         owner = streams[arrival["stream"]]["exporter"]
         exporter = exporters[owner]
         following, end = int(arrival["body"]), int(arrival["at"] + arrival["size"])

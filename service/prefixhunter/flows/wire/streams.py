@@ -14,7 +14,7 @@ from prefixhunter.flows.wire.arrivals import Arrivals, address_text, halves
 from prefixhunter.flows.wire.lookup import ABSENT, Cells, Key, Lookup, find
 from prefixhunter.flows.wire.octets import Octets, read
 from prefixhunter.flows.wire.settings import WireSettings
-from prefixhunter.kernel import borrowing, inlined
+from prefixhunter.kernel import borrowing, inlined, prefetch
 
 V5, V9, IPFIX, SFLOW = 5, 9, 10, 1
 PROTOCOLS = {V5: "netflow5", V9: "netflow9", IPFIX: "ipfix", SFLOW: "sflow"}
@@ -123,6 +123,7 @@ def _identify(
     """Stops at a datagram of a new stream. Returns its position and its key."""
     for position in range(first, len(arrivals)):
         arrival = arrivals[position]
+        prefetch(data, arrivals[min(position + 8, len(arrivals) - 1)]["at"], 0)
         version, hi, lo, domain = _read_header(data, arrival)
         source_hi, source_lo = arrival["source_hi"], arrival["source_lo"]
         number = find(known, hi, lo, version << 32 | domain)
