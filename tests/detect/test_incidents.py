@@ -9,7 +9,7 @@ from prefixhunter.detect.detection import Action
 from prefixhunter.detect.expectations import Expectation
 from prefixhunter.flows.batch import V4_MAPPED, FlowBatch
 from prefixhunter.model import moment
-from tests.detect.timeline import CARPET, HOST, START, Timeline, generator, records
+from tests.detect.timeline import CARPET, HOST, NETWORK, START, Timeline, generator, records
 
 AT_HOST, AT_CARPET = (str(HOST), "in", "surge"), (str(CARPET), "in", "surge")
 
@@ -56,7 +56,9 @@ def test_several_at_once_in_both_directions():
     assert timeline.play(480).named == [AT_CARPET, AT_HOST, (str(sender), "out", "surge")]
 
 
-@pytest.mark.parametrize(("name", "strength"), [("syn_flood", 0.03), ("ntp_reflection", 0.1)])
+@pytest.mark.parametrize(
+    ("name", "strength"), [("syn_flood", 0.03), ("syn_flood", 1), ("ntp_reflection", 0.1)]
+)
 @pytest.mark.parametrize("after", [20, 150])
 def test_a_small_attack_inside_a_large_one(name, strength, after):
     timeline, inner = Timeline(), ip_network("198.18.5.5/32")
@@ -214,3 +216,17 @@ def test_at_the_cap_on_prefixes_a_flood_is_still_found():
     assert timeline.play(420, extra=[FlowBatch(scan.rows)]).named == [AT_HOST]
     view = timeline.engine.view()
     assert view.series <= 4000 and view.coarsened_records > 0
+
+
+@pytest.mark.parametrize("name", ["ntp_reflection", "udp_flood"])
+def test_a_flood_inside_a_spray_that_fills_the_tree(name):
+    sprayed, target = ip_network("2001:db8::/32"), ip_network("2001:db8:beef:cafe::/64")
+    times = np.arange(310, 390, 0.002)
+    spray = records(times, proto=17, dst_port=4000, dst_lo=1, src_hi=0x3FFF << 48, sampling_rate=10)
+    subnets = np.random.default_rng(1).integers(0, 2**32, len(times), np.uint64)
+    spray.rows["dst_hi"] = subnets + np.uint64(0x20010DB8 << 32)
+    timeline = Timeline(
+        generator(records_per_second=30), networks=[NETWORK, sprayed], max_series=40_000
+    )
+    timeline.launch(name, 360, 30, target)
+    assert [alarm.prefix for alarm in timeline.play(390, extra=[spray]).alarms] == [sprayed, target]

@@ -81,8 +81,11 @@ def measure(
         notable = readings.score(by_vector[:, FLOWS], window, 1.0) > NOTABLE_SCORE
         notable[incident.vector_indexes] = True
         incident.change = Change(observed, by_vector[..., MEAN], answer, notable, window == 0)
+        if rise > 1.5 * incident.peak:
+            incident.searched_tick = min(incident.searched_tick, tick + 1)
         incident.peak = max(rise, 0)
-    if lead.kind == "surge" and shows and (not closed or tick % 4 == 0):
+    # In a carpet another vector may be one host's, which only a walk can tell.
+    if lead.kind == "surge" and lead.node.height <= 2 and shows and (not closed or tick % 4 == 0):
         _gain_vectors(incident, by_vector, window_of(incident, tick) if closed else window)
     if closed:
         whole = inspector.by_lane(incident.parts)[lead.direction] if incident.left else by_vector

@@ -1,6 +1,6 @@
 """Whether two findings are one event."""
 
-from prefixhunter.detect import following
+from prefixhunter.detect import following, readings
 from prefixhunter.detect.incident import Incident
 from prefixhunter.detect.node_tests import Lead
 from prefixhunter.detect.traffic import LiveTraffic
@@ -41,3 +41,14 @@ def recurs(before: Incident, incident: Incident) -> bool:
     same_sort = (old.direction, old.kind == "surge") == (new.direction, new.kind == "surge")
     hopped = any(map(new.node.overlaps, before.left)) and set(old.lanes) & set(new.lanes)
     return same_sort and bool(same_place or hopped)
+
+
+def goes_on_around(traffic: LiveTraffic, carpet: Lead, inner: Node) -> bool:
+    """Whether a surge still shows beside a far narrower one, which is thus another."""
+    if carpet.kind != "surge" or inner.height > 0 or carpet.node.height <= 2:
+        return False
+    whole, part = (
+        traffic.baselines.read(traffic.tree.cover(node, carpet.lanes))[carpet.metric]
+        for node in (carpet.node, inner)
+    )
+    return bool(readings.score(whole - part, 1, carpet.unit) > following.JOINING_SCORE)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from prefixhunter.detect import following, leads
+from prefixhunter.detect import following, leads, relations
 from prefixhunter.detect.incident import Incident
 from prefixhunter.detect.incidents import Incidents
 from prefixhunter.detect.locator import Locator
@@ -145,6 +145,8 @@ class Scheduler:
             located = self.locator.locate(lead, incidents.now, self._masks(lead, incident))
             if located is None or located.node == lead.node or not located.node.overlaps(lead.node):
                 incident.proposed = None
+            elif age > YOUNG_TICKS and relations.goes_on_around(traffic, lead, located.node):
+                incident.proposed, incident.searched_tick = None, tick
             elif located.node == incident.proposed or age <= YOUNG_TICKS:
                 incidents.move(incident, located)
             else:
@@ -154,7 +156,7 @@ class Scheduler:
     def _look_inside(self, carpet: Incident) -> None:
         """The watch does not see inside an incident, where a host may be under its own attack."""
         tick, lead = self._traffic.tree.tick, carpet.lead._replace(window=YOUNG_TICKS)
-        carpet.searched_tick = tick + max(YOUNG_TICKS, lead.node.height - 8)
+        carpet.searched_tick = tick + min(max(YOUNG_TICKS, lead.node.height - 8), 12)
         if lead.kind != "surge" or tick < carpet.placed_tick + 2:
             return
         for host in following.standing_out(self._traffic, lead, lead.window):

@@ -13,7 +13,7 @@ from prefixhunter.tree.layout import BYTES, FLOWS, PACKETS
 
 WARNING_SHARE = 0.1
 """Of the critical size."""
-LASTING_SECONDS, LASTING_PER_SECOND, LASTING_FLOWS_PER_TICK = 10, 20, 200
+LASTING_SECONDS, LASTING_PER_SECOND, LASTING_FLOWS_PER_TICK = 10, 20, 300
 """A smaller surge is an alarm once it has lasted, unless it is as slight as someone's ping."""
 FEW_FLOWS = 3
 """A rise of fewer flows a tick must last too, unless it is of critical size."""

@@ -1,7 +1,6 @@
 """Work that falls due every so many ticks: alarm levels, seasons, the pool, and forgetting."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prefixhunter.detect.baselines import MEMORY
 from prefixhunter.detect.calibration import BLOCK, PROBATION
@@ -97,7 +96,9 @@ def _sweep(traffic: LiveTraffic) -> None:
     live = counters["height"] != FREE
     keep = idle <= 2 * MEMORY
     if tree.is_crowded:
-        worth: NDArray[np.float32] = np.where(live, table["mean"][:, FLOWS] / (8 + idle), -1)
+        # No series is worth more than its parent, which would have to stay with it.
+        flows = np.maximum(table["mean"][:, FLOWS], table["slow"][:, FLOWS])
+        worth = np.where(live, flows * (64.0 + counters["height"]) / (8 + idle), -1)
         cut = max(tree.used - int(CROWDED_KEEPS * tree.capacity), 0)
         keep[np.argpartition(worth, cut)[:cut]] = False
     keep |= spread["running"] > 0
