@@ -8,6 +8,7 @@ demo: $(VENV)/.run
 	$(BIN)/prefixhunter demo
 
 test: $(VENV)/.dev
+	$(BIN)/python -m prefixhunter.cli.warmup
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.dev
