@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from ipaddress import ip_network
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +37,9 @@ from tests.outputs.rigs import Inbox
 
 NETWORKS = ",".join(map(str, DEFAULT_NETWORKS))
 POSTED_RECORDS = 10_000
+EPOCH = 1.8e9
+UNHURRIED = {"clock": "event", "cluster": {"patience_seconds": 30, "lease_seconds": 30}}
+"""On a busy machine a slow node must not be taken for a stalled one."""
 
 
 class Cluster:
@@ -181,9 +183,7 @@ def compare(args):
     settings = load(None, {"networks": args.networks})
     parsed = read_batches([args.file], settings.input, lambda _: None, settings.wire)
     playback = Playback(settings.detection, settings.wire)
-    # On a busy machine a slow node must not be taken for a stalled one.
-    options = {"clock": "event", "cluster": {"patience_seconds": 30, "lease_seconds": 30}}
-    with cluster_of(2, networks=args.networks, **options) as cluster:
+    with cluster_of(2, networks=args.networks, **UNHURRIED) as cluster:
         for n, batch in enumerate(in_time_order(each.batch for each in parsed)):
             last = batch.rows["end"][-1]
             # A few records first, by which the engines come to know of both nodes.
@@ -297,16 +297,14 @@ def failures(args):
         print("all alarms:", *map(line, cluster.alarms()), sep="\n  ")
 
 
-def repeated(batch, seconds):
-    """Some seconds of records over and over, a tenth of a second at a time, as if they were new."""
-    parts = np.array_split(batch.rows, 10 * seconds)
-    began = time.time()
-    for n, rows in enumerate(cycle(parts), 1):
-        time.sleep(max(0, began + n / 10 - time.time()))
-        rows, shift = rows.copy(), time.time() - rows["end"][-1]
-        rows["start"] += shift
-        rows["end"] += shift
-        yield FlowBatch(rows, batch.exporters)
+def post_over_and_over(cluster, second, start, seconds):
+    """One second's records as each of so many, a tenth at a time. Returns when all are judged."""
+    for n in range(seconds):
+        for rows in np.array_split(second.rows.copy(), 10):
+            rows["start"] += start + n - EPOCH
+            rows["end"] += start + n - EPOCH
+            cluster.send(FlowBatch(rows, second.exporters))
+    cluster.wait_for_clock(start + seconds - 0.5)
 
 
 def usage(cluster):
@@ -324,35 +322,30 @@ def usage(cluster):
             sum(client["in_bytes"] for client in clients),
             sum(client["out_bytes"] for client in clients),
             sum(route["in_bytes"] for route in routes),
-            sum(node["records_accepted"] for node in cluster.status()["cluster"]["nodes"]),
-            time.monotonic(),
         ]
     )
 
 
 def cost(args):
-    samples = {}
-    for rate in (1000, args.rate):
-        traffic = Traffic(TrafficSettings(hosts=args.hosts, records_per_second=rate))
-        samples[rate] = traffic.flows(1.8e9, 1.8e9 + 5)
+    """Under the event clock, so that every record's work is counted however busy the machine is."""
+    samples = [
+        Traffic(TrafficSettings(hosts=args.hosts, records_per_second=rate)).flows(EPOCH, EPOCH + 1)
+        for rate in args.rates
+    ]
     print(
-        "| Detectors | Records/s | Cores: ingest, detect, broker | µs a record: ingest, detect, "
-        "broker | Bytes a record: in, out, between servers |\n|---|---|---|---|---|"
+        "| Detectors | Records/s | µs a record: ingest | detect | broker | "
+        "Bytes a record: in | out | between servers |"
     )
     for detectors in args.detectors:
-        with cluster_of(detectors, networks=NETWORKS) as cluster:
-            for batch in samples.values():
-                with streaming(cluster, repeated(batch, 5)):
-                    time.sleep(args.seconds / 4)
-                    before = usage(cluster)
-                    time.sleep(args.seconds)
-                    *used, records, seconds = usage(cluster) - before
-                    lag = time.time() - cluster.clock()
-                cores = ", ".join(f"{cpu / seconds:.2f}" for cpu in used[:3])
-                each = ", ".join(f"{1e6 * cpu / records:.3g}" for cpu in used[:3])
-                sizes = ", ".join(f"{size / records:.0f}" for size in used[3:])
-                row = (detectors, f"{records / seconds:,.0f}", cores, each, sizes)
-                print("|", " | ".join(map(str, row)), "|", f"{lag:.0f} s behind" * (lag > 5))
+        with cluster_of(detectors, networks=NETWORKS, **UNHURRIED) as cluster:
+            for n, second in enumerate(samples):
+                start = EPOCH + n * (2 + args.seconds)
+                post_over_and_over(cluster, second, start, 2)
+                before = usage(cluster)
+                post_over_and_over(cluster, second, start + 2, args.seconds)
+                each = (usage(cluster) - before) / (args.seconds * len(second))
+                figures = [f"{1e6 * cpu:.2f}" for cpu in each[:3]] + [f"{n:.0f}" for n in each[3:]]
+                print(f"| {detectors} | {len(second):,} |", " | ".join(figures), "|", flush=True)
 
 
 def main():
@@ -371,9 +364,9 @@ def main():
     adders[failures]("--seed", type=int, default=1)
     adders[failures]("--tick", type=float, default=1, help="learning takes 300 of them")
     adders[cost]("--detectors", type=int, nargs="+", default=[1, 2, 4])
-    adders[cost]("--rate", type=float, default=300_000)
+    adders[cost]("--rates", type=float, nargs="+", default=[500_000])
     adders[cost]("--hosts", type=int, default=20_000)
-    adders[cost]("--seconds", type=float, default=60)
+    adders[cost]("--seconds", type=int, default=10)
     args = parser.parse_args()
     args.run(args)
 

@@ -129,3 +129,13 @@ def test_a_new_owner_carries_an_incident_on_and_counts_nothing_twice(learnt, clu
     assert (ended.id, ended.detected_at) == (alarm.id, alarm.detected_at)
     assert 0 <= ended.ended_at.timestamp() - flood.end < 10
     assert [e.type for e in cluster.events if e.detection.id == alarm.id].count("opened") == 1
+
+
+def test_a_top_that_lags_changes_no_alarm_s_time(cluster):
+    traffic = everyday()
+    traffic.launch("udp_flood", LEARNT + 2, 20, FAINT)
+    play(cluster, traffic, 0.05, 16)
+    head = Merger(SETTINGS, cluster.layout, MergerState())
+    top_last = sorted(cluster.reports, key=lambda report: report.source == "top")
+    [event] = [event for report in top_last for event in head.take(report, 0)]
+    assert [event.detection.detected_at] == [alarm.detected_at for alarm in cluster.alarms()]

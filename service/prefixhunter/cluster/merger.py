@@ -51,6 +51,8 @@ class Part(BaseModel):
     """The stream times of its first and latest event."""
     waiting_since: float | None = None
     """By the broker's clock, while it is neither published nor hidden."""
+    waiting_from: float = 0
+    """The same moment in stream time."""
     published: Detection | None = None
     inherited: bool = False
     """Whether it took over another part's id."""
@@ -126,7 +128,7 @@ class Merger:
             if part.is_shown or not detection.ended_at:
                 self._publish(part, now)
         elif source != TOP and part.waiting_since is None and not self._is_spent(part):
-            part.waiting_since = at
+            part.waiting_since, part.waiting_from = at, now
         if detection.ended_at:
             over = [key for key, p in parts.items() if p.detection.ended_at and not p.waiting_since]
             for key in over[:-MOST_OPEN]:
@@ -138,7 +140,7 @@ class Merger:
 
     def _consider(self, part: Part, at: float) -> None:
         """Hide a shard's part, publish it, or leave it waiting for the top."""
-        state, now = self.state, part.last_at
+        state, now = self.state, part.waiting_from
         if self._layout.cut_root(part.node) and part.detection.evidence.origin == "traffic":
             if any(self._hides(wide, part) for wide in state.parts.values()):
                 part.waiting_since, part.history = None, None
@@ -220,7 +222,8 @@ class Merger:
             shown = _with(shown, merged_into=target.published.id if target.published else None)
         if before is None:
             waited = now > part.first_at and own.evidence.origin == "traffic" and not own.ended_at
-            return _with(shown, detected_at=moment(round(now, 3))) if waited else shown
+            decided = max(own.detected_at, moment(round(now, 3)))
+            return _with(shown, detected_at=decided) if waited else shown
         shown = _with(shown, id=before.id, acknowledged=before.acknowledged, actions=before.actions)
         if before.is_alarm:
             severity = max(before.severity, own.severity, key=SEVERITY_RANK.__getitem__)
