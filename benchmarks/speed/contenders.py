@@ -118,9 +118,12 @@ class Process:
         LIBC.clock_getcpuclockid(self._process.pid, ctypes.byref(clock))
         return time.clock_gettime(clock.value)
 
-    def peak_mebibytes(self) -> float:
+    def mebibytes(self, figure: str = "VmRSS") -> float:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        return int(re.findall(rf"{figure}:\s*(\d+)", status)[0]) / 1024
+
+    def peak_mebibytes(self) -> float:
+        return self.mebibytes("VmHWM")
 
 
 class Detector(Process):

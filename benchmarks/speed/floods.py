@@ -47,10 +47,10 @@ class Exporter:
         self._encoder, self._socket = Encoder("netflow9"), socket.socket(type=socket.SOCK_DGRAM)
         self.clock = time.time()
 
-    def run(self, until: float) -> float:
+    def run(self, until: float, every: float = SEND_SECONDS) -> float:
         """Send the records up to a time. Returns when the first of them went out."""
         first = None
-        for end, batch in self._traffic.batches(self.clock, until, SEND_SECONDS):
+        for end, batch in self._traffic.batches(self.clock, until, every):
             datagrams = self._encoder.encode(batch, end)
             time.sleep(max(0, end - time.time()))
             first = first or time.time()
@@ -117,7 +117,7 @@ def notification(packets_per_second: int) -> Iterator[Result]:
 
 def more_incidents() -> Iterator[Result]:
     networks, seconds = [f"10.{index}.0.0/24" for index in range(200)], 3
-    idle, costs = idle_cost(), []
+    idle, costs, every = idle_cost(), [], 0.25  # the generator cannot make 200 floods more often
     for count in (20, 200):
         ours, traffic = learnt(networks, sampling_rate=100)
         with ours:
@@ -126,11 +126,13 @@ def more_incidents() -> Iterator[Result]:
             for victim in networks[:count]:
                 host = ip_network(victim.replace(".0/24", ".9"))
                 traffic.launch(FLOOD, start, 60, host, strength=0.25)
-            exporter.run(start + 5)
+            while (opened := ours.status()["open_alarms"]) < count and exporter.clock < start + 20:
+                exporter.run(exporter.clock + 1, every)
+            exporter.run(exporter.clock + seconds, every)
             before = ours.cpu_seconds()
-            exporter.run(exporter.clock + seconds)
+            exporter.run(exporter.clock + seconds, every)
             cores = (ours.cpu_seconds() - before) / seconds
-            costs.append(np.array([cores, ours.peak_mebibytes()]) - idle)
-            if (opened := ours.status()["open_alarms"]) < 0.9 * count:
+            costs.append(np.array([cores, ours.mebibytes()]) - idle)
+            if opened < 0.9 * count:
                 raise NotMeasured(f"{count} floods opened only {opened} alarms")
     yield from growth("open incidents (20)", *costs)

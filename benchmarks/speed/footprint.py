@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from ipaddress import IPv4Network
 
 import numpy as np
@@ -77,11 +78,12 @@ def growth(what: str, usual: np.ndarray, tenfold: np.ndarray) -> Iterator[Result
         )  # fmt: skip
 
 
+@cache
 def idle_cost() -> np.ndarray:
     with Prefixhunter([network(16)]) as ours:
         before = ours.cpu_seconds()
         time.sleep(1)
-        return np.array([ours.cpu_seconds() - before, ours.peak_mebibytes()])
+        return np.array([ours.cpu_seconds() - before, ours.mebibytes()])
 
 
 def _cost(networks: list[str], batch: FlowBatch, rate: float, warm_seconds: float) -> np.ndarray:
@@ -91,7 +93,7 @@ def _cost(networks: list[str], batch: FlowBatch, rate: float, warm_seconds: floa
         trial = rig.trial(rate)
         if trial.lost_share:
             raise NotMeasured(f"{trial.lost_share:.1%} of the records were lost")
-        return np.array([trial.cores, ours.peak_mebibytes()])
+        return np.array([trial.cores, ours.mebibytes()])
 
 
 def more_records() -> Iterator[Result]:

@@ -67,21 +67,23 @@ class Rig:
         self.sender = Sender(batch, protocol, detector.udp_port(protocol))
         self.counted = 0
 
-    def trial(self, rate: float, seconds: float = TRIAL_SECONDS) -> Trial:
+    def trial(
+        self, rate: float, seconds: float = TRIAL_SECONDS, lead: float = LEAD_SECONDS
+    ) -> Trial:
         """CPU time is taken in the steady state: after a lead-in, and before the sending stops."""
         detector, before = self.detector, self.counted
-        lead = self.sender.send(rate, LEAD_SECONDS)
+        early = self.sender.send(rate, lead)
         cpu = detector.cpu_seconds()
         measured = self.sender.send(rate, seconds)
         cpu = detector.cpu_seconds() - cpu
-        sent, counts = lead + measured, [0]
+        sent, counts = early + measured, [0]
         while len(counts) == 1 or counts[-2] < counts[-1] < sent or detector.is_behind():
             time.sleep(CATCH_UP_SECONDS)
             counts.append(detector.counted() - before)
         if not counts[-1]:
             raise NotMeasured(f"{detector.name} counted none of {sent:,} records")
         self.counted += counts[-1]
-        times = LEAD_SECONDS + seconds + CATCH_UP_SECONDS * np.arange(len(counts) - 1)
+        times = lead + seconds + CATCH_UP_SECONDS * np.arange(len(counts) - 1)
         counted_rate, lost_share = float(max(counts[1:] / times)), 1 - counts[-1] / sent
         return Trial(measured / seconds, counted_rate, lost_share, cpu / seconds, counts[1] >= sent)
 
@@ -123,7 +125,8 @@ def cpu(case: Case) -> Iterator[Result]:
     with FastNetMon(networks) as theirs, Prefixhunter(networks) as ours:
         rigs = [Rig(detector, batch, case.protocol) for detector in (ours, theirs)]
         rate = 0.7 * min(rig.warm_up() for rig in rigs)
-        yield _efficiency(f"{case}: 200,000/s", *(rig.trial(USUAL_RATE) for rig in rigs))
+        trials = [rig.trial(USUAL_RATE, lead=1) for rig in rigs]  # past the warm-up's aftermath
+        yield _efficiency(f"{case}: 200,000/s", *trials)
         for _ in range(4):
             trials = [rig.trial(rate, 1) for rig in rigs]
             if all(trial.kept_up for trial in trials):

@@ -1,9 +1,11 @@
 """uvicorn on a thread of its own, so that the main thread is left for signals."""
 
+import asyncio
 import socket
 import ssl
 import threading
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import uvicorn
@@ -47,6 +49,24 @@ def bind(address: str) -> socket.socket:
         ) from None
 
 
+class _Server(uvicorn.Server):
+    """Wakes once a second, for the Date header. uvicorn's ten cost as much as the idle engine."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._stopping: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        stopping = asyncio.wrap_future(self._stopping)
+        while not await self.on_tick(0):
+            await asyncio.wait([stopping], timeout=1)
+
+    def stop(self) -> None:
+        if not self.should_exit:
+            self.should_exit = True
+            self._stopping.set_result(None)
+
+
 class HttpServer:
     def __init__(
         self,
@@ -71,7 +91,7 @@ class HttpServer:
             ws_per_message_deflate=False,  # it would inflate on the event loop
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
-        self._server = uvicorn.Server(config)
+        self._server = _Server(config)
         self._thread = threading.Thread(
             target=self._server.run, args=([listener],), name="http", daemon=True
         )
@@ -87,5 +107,5 @@ class HttpServer:
             time.sleep(0.005)
 
     def stop(self) -> None:
-        self._server.should_exit = True
+        self._server.stop()
         self._thread.join()

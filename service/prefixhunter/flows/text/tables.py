@@ -191,9 +191,11 @@ def _cells(array: Any) -> Cells:
         views = np.frombuffer(index, np.int32, 4 * size, 16 * strings.offset).reshape(-1, 4)
         text = b"".join([views.data, *(part or b"" for part in texts)])
         starts = np.cumsum([views.nbytes, *(len(part or b"") for part in texts)], dtype=np.int32)
-        outside = starts.take(views[:, 2], mode="clip") + views[:, 3]
-        spans[:, 0] = np.where(views[:, 0] > 12, outside, np.arange(4, views.nbytes, 16))
-        spans[:, 1] = spans[:, 0] + views[:, 0]
+        lengths, _, buffers, offsets = views.T.copy()
+        inside = np.arange(4, views.nbytes, 16, np.int32)
+        outside = starts.take(buffers, mode="clip") + offsets
+        spans[:, 0] = firsts = inside + (outside - inside) * (lengths > 12)  # `where` would branch
+        spans[:, 1] = firsts + lengths
     elif size:
         offsets = np.frombuffer(index, _OFFSETS[strings.type], strings.offset + size + 1)
         spans[:, 0], spans[:, 1] = offsets[-size - 1 : -1], offsets[-size:]
