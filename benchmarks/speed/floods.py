@@ -122,7 +122,7 @@ def more_incidents() -> Iterator[Result]:
         ours, traffic = learnt(networks, sampling_rate=100)
         with ours:
             exporter = Exporter(traffic, ours)
-            start = exporter.clock + 1
+            start = exporter.clock + LEAD_SECONDS
             for victim in networks[:count]:
                 host = ip_network(victim.replace(".0/24", ".9"))
                 traffic.launch(FLOOD, start, 60, host, strength=0.25)

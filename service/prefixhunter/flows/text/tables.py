@@ -192,7 +192,7 @@ def _cells(array: Any) -> Cells:
         text = b"".join([views.data, *(part or b"" for part in texts)])
         starts = np.cumsum([views.nbytes, *(len(part or b"") for part in texts)], dtype=np.int32)
         lengths, _, buffers, offsets = views.T.copy()
-        inside = np.arange(4, views.nbytes, 16, np.int32)
+        inside = np.arange(4, views.nbytes, 16, dtype=np.int32)
         outside = starts.take(buffers, mode="clip") + offsets
         spans[:, 0] = firsts = inside + (outside - inside) * (lengths > 12)  # `where` would branch
         spans[:, 1] = firsts + lengths
