@@ -34,6 +34,7 @@ def test_it_says_why_nothing_was_found(tmp_path, capsys):
     assert "before learning would" in err
     assert main(["replay", str(flows), "--networks", "10.0.0.0/8", "--report", str(flows)]) == 2
     assert main(["replay", str(tmp_path / "absent"), "--networks", "10.0.0.0/8"]) == 1
+    assert capsys.readouterr().err.endswith("absent: No such file or directory\n")
 
 
 @pytest.mark.parametrize("command", ["--help", "serve --help", "replay --help", "check --help"])

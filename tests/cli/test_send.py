@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -46,6 +47,14 @@ def test_each_record_arrives_once_through_refusals(flaky, tmp_path, capsys):
     err = capsys.readouterr().err
     assert "record 4: the record has no src_addr or dst_addr" in err
     assert "sent 3 records, 1 rejected" in err
+
+
+@pytest.mark.parametrize("age", [None, 60, 7200])
+def test_old_files_get_a_hint(flaky, tmp_path, capsys, age):
+    record = {**FLOWS[0], "start": None, "end": age and time.time() - age}
+    (file := tmp_path / "flows.json").write_text(json.dumps(record))
+    assert main(["send", str(file), "--to", flaky.url]) == 0
+    assert ("--clock event" in capsys.readouterr().err) == (age == 7200)
 
 
 def test_patience_runs_out_and_no_password_is_shown(flaky):

@@ -43,6 +43,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words or ["--help"])
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def main(words: Sequence[str] | None = None) -> int:
     # No matrix here is large enough to pay for BLAS threads, which spin as they start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -60,6 +66,6 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError, StateError) as error:
-        print(f"prefixhunter: {error}", file=sys.stderr)
+        print(f"prefixhunter: {_cause(error)}", file=sys.stderr)
         return 2 if isinstance(error, ValueError) else 1
     return status

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BATCH_RECORDS = 20_000  # about 2 MB
 GATHER_SECONDS = 0.05  # a pipe's lines are gathered for this long: half a step of the default tick
 READ_AHEAD = 256  # pieces of a pipe, of 64 KiB at most, held while the service is away
+STALE_SECONDS = 900  # a collector's files may be some minutes old, and still count
 
 
 def add_token_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    import numpy as np
+
     from prefixhunter.flows.files import read_batches
     from prefixhunter.sender import Sender
 
@@ -52,13 +55,21 @@ def run(args: argparse.Namespace) -> int:
     follows = any(name == "-" or Path(name).is_fifo() for name in args.files)
     token = token_from(args) or (settings.ingest_token and settings.ingest_token.get_secret_value())
     parts = read_batches(args.files, settings.input, wire=settings.wire)
+    latest = np.nan
     with closing(Sender(args.to, token or None, float("inf") if follows else 30)) as sender:
         try:
             for parsed in _gathered(parts) if follows else parts:
                 tally.add(0, parsed.rejected, parsed.errors)
                 _send(parsed.batch, sender, tally)
+                latest = np.fmax.reduce(parsed.batch.rows["end"], initial=latest)
         finally:
             print(f"sent {tally}", file=sys.stderr)
+    if not follows and latest < time.time() - STALE_SECONDS:
+        print(
+            "these records are old, so they count only if the service has --clock event; "
+            "`prefixhunter replay` needs no service",
+            file=sys.stderr,
+        )
     return 1 if tally.rejected and not tally.accepted else 0
 
 
