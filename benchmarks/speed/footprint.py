@@ -18,8 +18,8 @@ from prefixhunter.flows.batch import FlowBatch
 FILL_SECONDS = BLOCK + 4
 """Long enough for the busiest series to get their long rings."""
 UNIT = "MiB at the peak"
-NOISE = 0.95
-"""Two runs of one job differ by a few percent in peak memory."""
+NOISE = 0.98
+"""Two runs of one job differ by this much in peak memory."""
 
 
 def _our_peak(length: int, batch: FlowBatch) -> tuple[float, str]:
@@ -28,8 +28,8 @@ def _our_peak(length: int, batch: FlowBatch) -> tuple[float, str]:
         rig = Rig(ours, batch, "netflow9")
         if lost := rig.trial(rig.sender.records / FILL_SECONDS, FILL_SECONDS).lost_share:
             raise NotMeasured(f"{lost:.1%} of the records were lost")
-        series = ours.status()["series"]
-        return ours.stop(), f"{series:,} series"
+        note = f"{ours.status()['series']:,} series; {ours.mebibytes():,.0f} between snapshots"
+        return ours.stop(), note
 
 
 def _peaks(
@@ -55,7 +55,8 @@ def sparse() -> Iterator[Result]:
         (10, "uniform", spread(uniform(16, 1), scattered(10, count))),
         (10, "realistic", realistic(10, 1, count)),
         (10, "mixed", spread(realistic(12, 1), scattered(10, count))),
-        (8, "uniform", spread(uniform(16, 1), scattered(8, count))),
+        (8, "the same hosts", spread(uniform(16, 1), scattered(10, count))),
+        (8, "scattered over all of it", spread(uniform(16, 1), scattered(8, count))),
     )  # fmt: skip
 
 
