@@ -230,3 +230,41 @@ def test_a_flood_inside_a_spray_that_fills_the_tree(name):
     )
     timeline.launch(name, 360, 30, target)
     assert [alarm.prefix for alarm in timeline.play(390, extra=[spray]).alarms] == [sprayed, target]
+
+
+def test_a_carpet_that_is_there_from_the_first_record():
+    timeline = Timeline()
+    timeline.launch("carpet", 0, 20, CARPET)
+    assert timeline.play(20).named == [AT_CARPET]
+
+
+def test_a_probe_does_not_hide_a_flood_of_fewer_flows():
+    udp = {"proto": 17, "dst_port": 8000, "sampling_rate": 1}
+    probe = records(np.arange(310, 325, 1 / 400), bytes=1200, **udp)
+    flood = records(np.arange(335, 345, 1 / 100), packets=5000, bytes=6_000_000, **udp)
+    (alarm,) = Timeline().play(345, extra=[probe, flood]).alarms
+    assert alarm.severity == "critical"
+    assert alarm.observed.packets_per_second == pytest.approx(500_000, rel=0.1)
+
+
+@pytest.mark.parametrize("pause", [10, 60])
+def test_a_download_does_not_hide_a_flood_after_it(pause):
+    peer = {"src_lo": V4_MAPPED + 0x14010101, "src_port": 443}
+    download = records(np.arange(310, 325, 0.25), packets=400, bytes=560_000, **peer)
+    flood = records(np.arange(325 + pause, 335 + pause, 0.002), packets=2, bytes=800)
+    (alarm,) = Timeline().play(335 + pause, extra=[download, flood]).alarms
+    assert 0 < alarm.detected_at.timestamp() - START - 325 - pause <= 4
+
+
+@pytest.mark.parametrize(
+    ("at", "columns", "severity"),
+    [
+        (0, {"proto": 0, "packets": 300, "bytes": 450_000}, "critical"),
+        (20, {"proto": 0, "packets": 9, "bytes": 900}, "warning"),
+        (20, {"proto": 17, "dst_port": 80, "packets": 0, "bytes": 100_000}, "critical"),
+    ],
+)
+def test_blatant_floods_in_records_that_say_little(at, columns, severity):
+    flood = records(np.arange(at, at + 5, 0.01), **columns)
+    (alarm,) = Timeline().play(at + 5, extra=[flood]).alarms
+    assert (alarm.prefix, alarm.severity) == (HOST, severity)

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _node(settings: "Settings") -> "Service":
     if not find_spec("nats"):
-        raise ValueError("a cluster needs an extra: pip install 'prefixhunter[cluster]'")
+        raise ValueError("a cluster needs an extra: in the source folder, pip install '.[cluster]'")
     from prefixhunter.cli.node import Node
 
     return Node(settings)

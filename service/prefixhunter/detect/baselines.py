@@ -129,8 +129,10 @@ def _catch_up(
                 parent = table[counters[slot].parent]
                 base.season, base.mean[0] = parent.season, 1e-4
                 base.mean[3] = 1e-4 * parent.mean[3] / parent.mean[0]
-            if counters[slot].parent >= 0:
-                base.held_until = table[counters[slot].parent].held_until
+            up = counters[slot].parent
+            while up >= 0:
+                base.held_until = max(base.held_until, table[up].held_until)
+                up = counters[up].parent if table[up].season == 0 else np.int32(-1)
         gap = tick - 1 - base.learnt_at
         base.learnt_at = tick
         if gap > 0 and base.held_until <= tick - gap and not counters[slot].exporters & absent:

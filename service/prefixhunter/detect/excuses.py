@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from prefixhunter.detect import following
+from prefixhunter.detect import following, readings
 from prefixhunter.detect.incident import Incident
+from prefixhunter.detect.leads import SOLE_CARGO
 from prefixhunter.detect.traffic import LiveTraffic
-from prefixhunter.tree.layout import RECENT
+from prefixhunter.flows.summary import IN
+from prefixhunter.tree.layout import FLOWS, RECENT
 
 
 def is_no_news(traffic: LiveTraffic, incident: Incident, step: int) -> bool:
@@ -17,9 +19,19 @@ def is_no_news(traffic: LiveTraffic, incident: Incident, step: int) -> bool:
     ordinary = incident.change.looks_ordinary
     if lead.trigger == "blatant" and not ordinary:
         return False
+    if traffic.tree.tick < 8 and _is_no_server(traffic, incident):
+        return False
     if traffic.tree.tick < 8 or traffic.is_fresh(lead.node):
         return True
     return traffic.feeds.share_unheard_of(incident.cells, traffic.tree.tick, ordinary) > 0.5
+
+
+def _is_no_server(traffic: LiveTraffic, incident: Incident) -> bool:
+    """With no past to go by: whether it is critical, or unanswered and all that there is."""
+    lead = incident.lead
+    flows = readings.observed(traffic.baselines.read(traffic.tree.tops())[FLOWS], lead.window)
+    alone = lead.direction == IN and incident.change.rise[:, FLOWS].sum() > SOLE_CARGO * flows
+    return bool(alone and lead.node.height == 0) or incident.gravity(traffic.settings) == "critical"
 
 
 def is_backlog(traffic: LiveTraffic, incident: Incident) -> bool:

@@ -75,7 +75,12 @@ def measure(
     # Two records of one long flow may overlap by a tick, so a jump counts from its second.
     settled = closed and tick > incident.placed_tick + 2
     jumped = settled and window == 1 and own[RECENT - 1] > 1.7 * own[RECENT - 2]
-    if (rise > incident.peak and not jumped) or incident.peak == 0 or (closed and stale):
+    grown = rise > incident.peak and not jumped
+    if outgrown := closed and _is_outgrown(incident, by_vector):
+        incident.announced_peak = 0
+        incident.sampled_step = round(now / traffic.step_seconds) - STEPS_PER_TICK
+        incident.cells = incident.cells[:0]
+    if grown or outgrown or incident.peak == 0 or (closed and stale):
         answer = _answer(both[1 - lead.direction, :, PACKETS], lead, window)
         observed = readings.observed(by_vector, window)
         notable = readings.score(by_vector[:, FLOWS], window, 1.0) > NOTABLE_SCORE
@@ -171,6 +176,20 @@ def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
     far = rise > STANDS_OUT * max(np.median(rise[rise > 0]), lead.sampling_rate)
     far &= readings.score(read, window, lead.sampling_rate) > (level if level < np.inf else 100)
     return [Node(leaf, 0) for leaf in leaves[far][:8].tolist()]
+
+
+def _is_outgrown(incident: Incident, by_vector: Values) -> bool:
+    """Whether a surge has far more of something than when its own metric was highest."""
+    own = incident.vector_indexes
+    rise = readings.excess(by_vector[own], 1).sum(axis=0)
+    larger = rise > 3 * incident.change.rise[own].sum(axis=0)
+    larger &= (
+        readings.score(by_vector[own].sum(axis=0), 1, readings.units(incident.lead.sampling_rate))
+        > JOINING_SCORE
+    )
+    larger[FLOWS] &= rise[FLOWS] >= ENOUGH_FLOWS
+    larger[incident.lead.metric] = False
+    return incident.lead.kind == "surge" and bool(larger.any())
 
 
 def _answer(packets: Values, lead: Lead, window: int) -> float:

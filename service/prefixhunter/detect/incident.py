@@ -195,7 +195,8 @@ class Incident:
         ratio = max(self.lead.ratio, self.ratio) if self.lead.level else math.inf
         tops = self.shares.get("top_local_ports"), self.shares.get("top_remote_prefixes")
         scattered = all(top and top[0].share < SCATTERED_SHARE for top in tops)
-        course = Course(self.lasted, ratio, scattered, self.few, self.node.height == 0)
+        one_host, inbound = self.node.height == 0, self.lead.direction == IN
+        course = Course(self.lasted, ratio, scattered, self.few, one_host, inbound)
         return severity_of(self.lead.kind, self.change, course, settings)
 
     def observed(self, tick: float) -> Rates:

@@ -30,6 +30,8 @@ UPDATE_SECONDS = 10
 RENEW_TICKS = 8
 HOP_TICKS = 8
 """A carpet like one under way waits this long to be announced, in case the other has moved."""
+HOPPED = 0.12
+"""The share of its peak below which a carpet has left."""
 
 
 class Incidents:
@@ -199,10 +201,13 @@ class Incidents:
         if lead.kind == "shape":
             ring = traffic.pool.recent(traffic.tree.cover(lead.node, lead.lanes))
             incident.reference = viewed(ring, lead.metric)[:SHAPE_REFERENCE]
-        lately = (i for i in reversed(self._ended) if i.reopens_until > self.now)
+        lately = (i for i in reversed(self._ended) if i.reopens_until > self.now and i.detected)
         if before := next((i for i in lately if relations.recurs(i, incident)), None):
             self._ended.remove(before)
+            measured = before.lead.metric, before.lead.kind
             before.lead = incident.lead._replace(node=before.lead.node)
+            if (incident.lead.metric, incident.lead.kind) != measured:
+                before.peak = 0
             before.active_tick, before.active_at, before.resumed_tick = tick, self.now, tick
             before.linger = min(2 * before.linger, LONGEST_LINGER_TICKS)
             before.reference, before.announced = incident.reference, None
@@ -293,7 +298,7 @@ class Incidents:
             incident.twin = None
         elif tick < incident.first_tick + 2:
             return False  # its rate is not known yet
-        elif twin.active_tick < tick or not following.is_strong(self.traffic, twin):
+        elif following.rise_of(self.traffic, twin.lead._replace(window=2)) < HOPPED * twin.peak:
             self.open.remove(incident)
             twin.hop(incident.lead.node, incident.walk, tick)
             twin.active_tick, twin.active_at = tick, self.now

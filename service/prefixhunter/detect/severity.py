@@ -30,6 +30,8 @@ TUNNEL_FACTOR, TUNNEL_SHARE, SWARM_SHARE = 2, 0.005, 0.04
 """Likewise for a tunnel, or a file sharer, that usually carries this share of the rise."""
 ORDINARY_FACTOR = 10
 """Traffic that looks ordinary is critical from this many times those sizes."""
+OVERWHELMING_FACTOR = 100
+"""No one host ordinarily receives this many times those sizes, and answers nothing."""
 IDLE_SHARE = 0.02
 """A prefix that used to carry less than this share of what it does now was idle."""
 
@@ -91,12 +93,13 @@ class Course(NamedTuple):
     lasted: float
     """Seconds."""
     ratio: float
-    """Its highest score, over the alarm level."""
+    """Its highest score, over the alarm level; infinite if a fixed rule found it."""
     scattered: bool
     """Whether no one inside port, and no one remote prefix, has most of it."""
     few: bool
     """Whether a handful of connections have most of it."""
     one_host: bool
+    inbound: bool
 
 
 def severity_of(
@@ -127,7 +130,8 @@ def severity_of(
         return "warning" if matters and lasted >= LASTING_SECONDS else "info"
     if times < 1 and size[FLOWS] < FEW_FLOWS and lasted < LASTING_SECONDS:
         return "info"
-    if ordinary:
+    overwhelmed = course.one_host and course.inbound and not change.is_answered
+    if ordinary and not (overwhelmed and times >= OVERWHELMING_FACTOR):
         was_idle = expected[PACKETS:].sum() < IDLE_SHARE * observed[PACKETS:].sum()
         times = 0 if was_idle else times / ORDINARY_FACTOR
     return "critical" if times >= 1 else "warning"
@@ -143,6 +147,7 @@ def _is_harmless(change: Change, course: Course, times: float) -> bool:
     return (
         (course.few and times < TRANSFER_FACTOR)
         or (client and change.is_answered and times < ORDINARY_FACTOR)
+        or (course.ratio == np.inf and course.lasted < 3 and times < ORDINARY_FACTOR)
         or (course.ratio < ORDINARY_RATIO and course.lasted < ORDINARY_SECONDS)
     )
 

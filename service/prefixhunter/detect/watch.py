@@ -31,6 +31,8 @@ BLATANT_PACKETS_PER_SECOND = 20_000
 BLATANT_TRANSFER_FACTOR = 10
 """Transfers and their acknowledgements need this many times more: 2.4 Gb/s of full packets."""
 
+BLATANT_UNCLASSIFIED_FACTOR = 2
+
 TRANSFERS = {
     "tcp_large": (3.0, 120_000, 1.3e9),
     "tcp_small": (2.0, 45_000, 50e6),
@@ -67,6 +69,7 @@ class Watch:
         self.calibration = Calibration(shape, SURGE_TAIL)
         transfer = np.array([v.bulk or v.name == "tcp_small" for v in VECTORS] * 2)
         factor = np.where(transfer, BLATANT_TRANSFER_FACTOR, 1)
+        factor[[vector.protos == (0,) for vector in VECTORS] * 2] = BLATANT_UNCLASSIFIED_FACTOR
         self._blatant = factor * float(BLATANT_PACKETS_PER_SECOND * self.tree.tick_seconds)
         margin, packets, bits = np.array([TRANSFERS.get(v.name, (1, 0, 0)) for v in VECTORS] * 2).T
         seconds, one = self.tree.tick_seconds, np.ones(LANES)
@@ -143,11 +146,17 @@ def _scan(
 
         flood = blatant[lane]
         if counter.height > 0:
-            flood *= 2.5 if base.weight >= 8 else 10.0 if counter.height <= 8 else np.inf
-        flood = max(flood, 8 * base.mean[1] * base.season + 3 * shaded * base.shade[1])
+            # With no past to go by, only a subnet is judged, and in a common vector warily.
+            warily = 10.0 if bars[0, 1, lane] > 1 else 2.5
+            flood *= 2.5 if base.weight >= 8 else warily if counter.height <= 8 else np.inf
+        k = 1
+        if packets == 0:  # a feed that counts only bytes
+            k, packets = 2, (samples[slot, 2, now] if closed else counter.sums[2]) / packet_bytes
+        usual = 8 * base.mean[k] * base.season + 3 * shaded * base.shade[k]
+        flood = max(flood, usual if k == 1 else usual / packet_bytes)
         if packets >= flood and (flows >= many_flows or packets >= 5 * flood):
             entry = found[1, min(blatants, found.shape[1] - 1)]
-            entry.slot, entry.ratio, entry.metric = slot, packets / flood, 1
+            entry.slot, entry.ratio, entry.metric = slot, packets / flood, k
             entry.window, entry.level = int(closed), 0
             blatants = min(blatants + 1, found.shape[1])
 

@@ -47,7 +47,9 @@ class KafkaSource:
         try:
             from confluent_kafka import Consumer, KafkaException
         except ImportError:
-            raise ValueError("Kafka needs an extra: pip install 'prefixhunter[kafka]'") from None
+            raise ValueError(
+                "Kafka needs an extra: in the source folder, pip install '.[kafka]'"
+            ) from None
         settings = self._settings
         properties: dict[str, Any] = {
             "bootstrap.servers": ",".join(settings.brokers),
