@@ -79,6 +79,7 @@ def write(folder: Path, results: list[Result], missing: dict[str, str]) -> None:
 
 def _plot(path: Path, results: list[Result]) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(10, 1.4 + 0.2 * len(results)), layout="constrained")
     axes, rows = figure.subplots(), range(len(results))
@@ -92,6 +93,7 @@ def _plot(path: Path, results: list[Result]) -> None:
     axes.plot([r.target for r in results], rows, "k|", markersize=10, label="target")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")
     axes.set_yticks(rows, [result.what for result in results], fontsize=8)
