@@ -1,7 +1,6 @@
 """The service as one node of a cluster: the same inputs and API, around a Member."""
 
 import logging
-import threading
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import ExitStack
@@ -70,14 +69,7 @@ class Node(Service):
             if settings.role == "detect":
                 member.call(member.take_duties(lambda: self._new_outputs(own)))
                 started.callback(lambda: member.call(member.hand_over()))
-            self._inputs.start()
-            started.callback(self._inputs.stop)
-            keeper = threading.Thread(target=self._keep, name="keeper", daemon=True)
-            keeper.start()
-            started.callback(keeper.join)
-            started.callback(self._stopping.set)
-            self.url = self._front.start()
-            started.callback(self._front.stop)
+            self._open_doors(started)
             self._started = started.pop_all()
         udp = "".join(f", UDP {socket.address}" for socket in self._inputs.udp.health())
         log.info("ready at %s%s; %s node %s", self.url, udp, settings.role, member.id)

@@ -89,14 +89,7 @@ class Service:
             started.callback(self.runner.stop)
             started.callback(self._outputs.stop)
             started.callback(lambda: self.runner.query(Engine.view).result())  # drains the intake
-            self._inputs.start()
-            started.callback(self._inputs.stop)
-            keeper = threading.Thread(target=self._keep, name="keeper", daemon=True)
-            keeper.start()
-            started.callback(keeper.join)
-            started.callback(self._stopping.set)
-            self.url = self._front.start()
-            started.callback(self._front.stop)
+            self._open_doors(started)
             self._started = started.pop_all()
         udp = "".join(f", UDP {socket.address}" for socket in self._inputs.udp.health())
         log.info("ready at %s%s; state in %s", self.url, udp, settings.state)
@@ -198,6 +191,16 @@ class Service:
 
     def _prepare_outputs(self, settings: Settings) -> Callable[[], None]:
         return self._outputs.prepare(settings.outputs, settings.networks)
+
+    def _open_doors(self, started: ExitStack) -> None:
+        self._inputs.start()
+        started.callback(self._inputs.stop)
+        keeper = threading.Thread(target=self._keep, name="keeper", daemon=True)
+        keeper.start()
+        started.callback(keeper.join)
+        started.callback(self._stopping.set)
+        self.url = self._front.start()
+        started.callback(self._front.stop)
 
     def _restored(self) -> Engine:
         engine = Engine(self.settings.detection)

@@ -137,7 +137,7 @@ def _patrolled(traffic: LiveTraffic, found: Table, kind: Kind) -> Iterator[Lead]
             ratio >= 1
             and not resampled
             and not traffic.is_learning
-            and member["steady_from" if kind == "drop" else "plain_from"] < tree.tick
+            and max(member["steady_from"], member["plain_from"] * (kind == "shape")) < tree.tick
             and not int(tree.counters["exporters"][slot])
             & (traffic.feeds.silent | traffic.feeds.new)
             and not traffic.is_fresh(tree.node(slot))

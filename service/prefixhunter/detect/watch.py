@@ -40,6 +40,7 @@ TRANSFERS = {
     "unspecified": (3.0, 0, 0),
     "udp_large": (2.0, 0, 0),
     "udp_small": (2.0, 0, 0),
+    "other_protocols": (2.0, 10_000, 100e6),
 }
 """One download can fill a gigabit line, and the next may be ten times any seen so far. So in these
 vectors a rise in volume, unlike one in flows, needs this multiple of its level, and these packets

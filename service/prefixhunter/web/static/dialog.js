@@ -43,7 +43,7 @@ export function inform(title, body) {
   dialog.showModal();
 }
 
-function tokenForm(role) {
+function tokenForm(role, access = {}) {
   const body = [
     note(`Enter the ${role === "read" ? "read or admin" : "admin"} token. Unless they were set in the configuration, the tokens are in the tokens folder of the service's state folder.`),
     field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "current-password" })),
@@ -55,6 +55,8 @@ function tokenForm(role) {
     const { roles } = plausible ? await (await request("GET", "access", null, token.trim())).json() : { roles: [] };
     if (!roles.includes(role)) throw new Error(roles.length ? `That is the ${roles[0]} token.` : "That token is not known here.");
     saveToken(token.trim(), lasting);
+    // The buttons on screen hold this object until the next refresh.
+    access.roles = roles;
   }
   return [body, "Sign in", submit];
 }
@@ -63,7 +65,7 @@ export const signIn = () => h("div.card.sign-in", form("Sign in", ...tokenForm("
 
 /** A click handler that runs `action` for an admin, and asks anyone else to sign in as one. */
 export const asAdmin = (access, action) => () =>
-  access.roles.includes("admin") ? action() : ask("This needs the admin token", ...tokenForm("admin"));
+  access.roles.includes("admin") ? action() : ask("This needs the admin token", ...tokenForm("admin", access));
 
 /** Ask who and why, which the service records with the action. */
 export function askReason(title, body, verb, submit) {
