@@ -33,10 +33,9 @@ Server = Prefixhunter | PlainFastApi
 def _frames() -> list[pl.DataFrame]:
     """Ten different batches of everyday records, which end now."""
     batch = realistic(16, 1).select(np.arange(10 * BATCH_RECORDS))
-    frame, now = to_frame(batch).select(*Record.model_fields), time.time()
-    frame = frame.with_columns(
-        start=(now + pl.col("start") - pl.col("end")).round(3), end=round(now, 3)
-    )
+    frame, now = to_frame(batch).select(*Record.model_fields), round(time.time(), 3)
+    start = (now + pl.col("start") - pl.col("end")).round(3).clip(upper_bound=now)
+    frame = frame.with_columns(start=start, end=now)
     return list(frame.iter_slices(BATCH_RECORDS))
 
 
