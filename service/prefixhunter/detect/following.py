@@ -78,8 +78,9 @@ def measure(
     grown = rise > incident.peak and not jumped
     if outgrown := closed and _is_outgrown(incident, by_vector):
         incident.announced_peak = 0
-        incident.sampled_step = round(now / traffic.step_seconds) - STEPS_PER_TICK
-        incident.cells = incident.cells[:0]
+        step = round(now / traffic.step_seconds)
+        incident.cells, incident.sampled_step = incident.cells[:0], step - STEPS_PER_TICK
+        gather(traffic, incident, step)
     if grown or outgrown or incident.peak == 0 or (closed and stale):
         answer = _answer(both[1 - lead.direction, :, PACKETS], lead, window)
         observed = readings.observed(by_vector, window)
