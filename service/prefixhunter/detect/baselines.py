@@ -1,9 +1,12 @@
 """What is normal for each series, and how that is learnt."""
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
+from prefixhunter.flows.leaves import Node
 from prefixhunter.kernel import approximate, borrowing, prefetch
 from prefixhunter.tree.layout import METRICS, RECENT, reserve
 from prefixhunter.tree.series import PrefixTree, Slots
@@ -74,6 +77,10 @@ class Baselines:
     def read(self, slots: Slots) -> Reading:
         """The sum of some series."""
         return self.read_groups(slots, np.zeros(len(slots), np.int64), 1)[0]  # type: ignore[no-any-return]
+
+    def at(self, node: Node, lanes: Collection[int]) -> Reading:
+        """The sum of a prefix's series in some lanes."""
+        return self.read(self.tree.cover(node, lanes))
 
     def read_groups(self, slots: Slots, groups: NDArray[np.int64], count: int) -> Reading:
         """A reading for each of `count` groups of series."""

@@ -31,7 +31,7 @@ class DropTest(NodeTest):
         self._rng = rng
 
     def samples(self, node: Node) -> Values:
-        return self.baselines.read(self.baselines.tree.cover(node, self.lead.lanes))[FLOWS]  # type: ignore[no-any-return]
+        return self.baselines.at(node, self.lead.lanes)[FLOWS]  # type: ignore[no-any-return]
 
     def judge(self, node: Node, left: Values, right: Values) -> tuple[Verdict, Verdict, bool]:
         window = self.lead.window

@@ -19,15 +19,15 @@ def is_no_news(traffic: LiveTraffic, incident: Incident, step: int) -> bool:
     ordinary = incident.change.looks_ordinary
     if lead.trigger == "blatant" and not ordinary:
         return False
-    if traffic.tree.tick < 8 and _is_no_server(traffic, incident):
-        return False
-    if traffic.tree.tick < 8 or traffic.is_fresh(lead.node):
+    if traffic.tree.tick < 8:
+        return not _is_no_server(traffic, incident)
+    if traffic.is_fresh(lead.node):
         return True
     return traffic.feeds.share_unheard_of(incident.cells, traffic.tree.tick, ordinary) > 0.5
 
 
 def _is_no_server(traffic: LiveTraffic, incident: Incident) -> bool:
-    """With no past to go by: whether it is critical, or unanswered and all that there is."""
+    """With no past to go by: whether it is critical, or one host gets nearly all there is."""
     lead = incident.lead
     flows = readings.observed(traffic.baselines.read(traffic.tree.tops())[FLOWS], lead.window)
     alone = lead.direction == IN and incident.change.rise[:, FLOWS].sum() > SOLE_CARGO * flows

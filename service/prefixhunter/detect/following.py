@@ -30,9 +30,9 @@ STANDS_OUT = 12
 """A host with this many times the rise of a carpet's median host is a target of its own."""
 
 
-def window_of(incident: Incident, tick: int, longest: int = RECENT) -> int:
+def window_of(incident: Incident, tick: int) -> int:
     """As many ticks as the incident has filled."""
-    return min(max(tick - incident.placed_tick, min(incident.lead.window, RECENT), 1), longest)
+    return min(max(tick - incident.placed_tick, incident.lead.window, 1), RECENT)
 
 
 def measure(
@@ -76,7 +76,7 @@ def measure(
     settled = closed and tick > incident.placed_tick + 2
     jumped = settled and window == 1 and own[RECENT - 1] > 1.7 * own[RECENT - 2]
     grown = rise > incident.peak and not jumped
-    if outgrown := closed and _is_outgrown(incident, by_vector):
+    if outgrown := closed and lead.kind == "surge" and _is_outgrown(incident, by_vector):
         incident.announced_peak = 0
         step = round(now / traffic.step_seconds)
         incident.cells, incident.sampled_step = incident.cells[:0], step - STEPS_PER_TICK
@@ -105,13 +105,12 @@ def is_strong(traffic: LiveTraffic, incident: Incident) -> bool:
     lead = incident.lead
     if lead.kind == "shape":
         return True
-    own = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))[lead.metric]
-    recent = float(readings.excess(own, max(1, min(lead.window, 4))))
+    recent = rise_of(traffic, lead._replace(window=max(1, min(lead.window, 4))))
     return (recent if lead.kind == "surge" else -recent) >= 0.4 * incident.peak
 
 
 def rise_of(traffic: LiveTraffic, lead: Lead) -> float:
-    read = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))
+    read = traffic.baselines.at(lead.node, lead.lanes)
     return float(readings.excess(read[lead.metric], lead.window))
 
 
@@ -126,7 +125,7 @@ def is_unseen(traffic: LiveTraffic, incident: Incident) -> bool:
 
 def sharpest(traffic: LiveTraffic, lead: Lead) -> Lead:
     """Flows place a surge best, where they show it: one large transfer cannot skew them."""
-    read = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))
+    read = traffic.baselines.at(lead.node, lead.lanes)
     scores = readings.score(read, lead.window, readings.units(lead.sampling_rate))
     if lead.metric == FLOWS or scores[FLOWS] < max(6, scores[lead.metric] / 3):
         return lead
@@ -136,7 +135,7 @@ def sharpest(traffic: LiveTraffic, lead: Lead) -> Lead:
 def onset(traffic: LiveTraffic, lead: Lead, now: float) -> float:
     """When the run of unusual samples began."""
     tick, ends = traffic.tree.tick, traffic.inspector.tick_ends
-    own = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))[lead.metric]
+    own = traffic.baselines.at(lead.node, lead.lanes)[lead.metric]
     errors = (own[:OPEN] - own[MEAN]) * (-1 if lead.kind == "drop" else 1)
     bar = min(
         3 * float(readings.deviation(own, 1)), own[MEAN] / 2 if lead.kind == "drop" else np.inf
@@ -190,7 +189,7 @@ def _is_outgrown(incident: Incident, by_vector: Values) -> bool:
     )
     larger[FLOWS] &= rise[FLOWS] >= ENOUGH_FLOWS
     larger[incident.lead.metric] = False
-    return incident.lead.kind == "surge" and bool(larger.any())
+    return bool(larger.any())
 
 
 def _answer(packets: Values, lead: Lead, window: int) -> float:

@@ -50,8 +50,8 @@ def surges(traffic: LiveTraffic, findings: Findings, trigger: str = "watch") -> 
 def drops(traffic: LiveTraffic, found: Table) -> Iterator[Lead]:
     for lead in _patrolled(traffic, found, "drop"):
         lanes = lanes_of(lead.direction)
-        flows = traffic.baselines.read(traffic.tree.cover(lead.node, lanes))[FLOWS]
-        own = traffic.baselines.read(traffic.tree.cover(lead.node, lead.lanes))[FLOWS]
+        flows = traffic.baselines.at(lead.node, lanes)[FLOWS]
+        own = traffic.baselines.at(lead.node, lead.lanes)[FLOWS]
         if is_down(flows, lead.window):
             yield lead._replace(lanes=tuple(lanes))
         elif (

@@ -48,7 +48,6 @@ def goes_on_around(traffic: LiveTraffic, carpet: Lead, inner: Node) -> bool:
     if carpet.kind != "surge" or inner.height > 0 or carpet.node.height <= 2:
         return False
     whole, part = (
-        traffic.baselines.read(traffic.tree.cover(node, carpet.lanes))[carpet.metric]
-        for node in (carpet.node, inner)
+        traffic.baselines.at(node, carpet.lanes)[carpet.metric] for node in (carpet.node, inner)
     )
     return bool(readings.score(whole - part, 1, carpet.unit) > following.JOINING_SCORE)

@@ -62,7 +62,7 @@ class SurgeTest(NodeTest):
                 read[at : at + (1 << (mask.height - height))] = 0
                 continue
             if number not in self._read:
-                self._read[number] = self.baselines.read(tree.cover(mask, lanes))
+                self._read[number] = self.baselines.at(mask, lanes)
             read[at] = np.maximum(read[at] - self._read[number], 0)
         return read[:, self.lead.metric]
 
