@@ -79,7 +79,8 @@ def test_endless_headers_and_stalled_requests_are_cut_off(serve, monkeypatch):
     with socket.create_connection(address, 60) as endless, pytest.raises(ConnectionError):
         endless.sendall(b"GET / HTTP/1.1\r\nX: " + b"x" * 50_000_000)
     monkeypatch.setattr(connections, "STALLED_SECONDS", 0.05)
-    for start in (b"", b"GET /", b"POST /v1/flows HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"):
+    head = b"POST /v1/flows HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+    for start in (b"", b"GET /", head + b"{"):
         with socket.create_connection(address, 60) as stalled, suppress(ConnectionError):
             stalled.sendall(start)
             assert stalled.recv(1) == b""

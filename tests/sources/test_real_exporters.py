@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -132,7 +133,7 @@ def test_nfdumps_output_is_sent(collected, listening, tmp_path, layout):
     assert live.totals() == collected[1]
 
 
-def test_pmaccts_sflow_probe(capture, listening, tmp_path, monkeypatch):
+def test_pmaccts_sflow_probe(capture, listening, tmp_path, monkeypatch, until):
     """The probe leaves a packet out, so tshark reads the datagrams that it sent."""
     sent, decode = [], Decoder.decode
 
@@ -146,15 +147,21 @@ def test_pmaccts_sflow_probe(capture, listening, tmp_path, monkeypatch):
     (config := tmp_path / "pmacctd.conf").write_text(
         f"pcap_savefile: {capture[0]}\nplugins: sfprobe\nsampling_rate: 1\n"
         f"sfprobe_receiver: 127.0.0.1:{live.port}\nsfprobe_agentip: 127.0.0.1\n"
+        "pcap_savefile_wait: true\n"  # or it may exit before its last datagram is sent
     )
-    subprocess.run(["pmacctd", "-f", config], timeout=90)  # it exits with 0 or 1, by a race
+    least = 0.99 * capture[1]["packets"]
+    with subprocess.Popen(["pmacctd", "-f", config], start_new_session=True) as pmacctd:
+        try:
+            until(lambda: live.http.get("/v1/status").json()["records_accepted"] >= least)
+        finally:
+            os.killpg(pmacctd.pid, signal.SIGKILL)
     totals = live.totals()
     frames = [c.ethernet(c.ipv4(c.udp(datagram), 17)) for datagram in sent]
     (path := tmp_path / "sflow.pcap").write_bytes(c.pcap(frames))
     lines = run("tshark", "-n", "-r", path, "-dudp.port==2055,sflow", "-Tfields", "-eip.len")
     sizes = [int(size) for line in lines.split() for size in line.split(",")[1:]]
     assert totals == {"packets": len(sizes), "bytes": sum(sizes)}
-    assert len(sizes) >= 0.99 * capture[1]["packets"]
+    assert len(sizes) >= least
 
 
 def test_a_flood_that_softflowd_exports_is_detected(listening, until, tmp_path):
