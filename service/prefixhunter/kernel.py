@@ -40,6 +40,8 @@ def _prefetch(_: Any, array: Any, row: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         table = context.make_array(array)(context, builder, arguments[0])
         stride, byte, flag = builder.extract_value(table.strides, 0), ir.IntType(8), ir.IntType(32)
+        if array.ndim == 1 and array.layout == "C":
+            stride = stride.type(context.get_abi_sizeof(table.data.type.pointee))
         skip = builder.add(builder.mul(arguments[1], stride), arguments[2])
         address = builder.gep(builder.bitcast(table.data, byte.as_pointer()), [skip])
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
@@ -51,6 +53,20 @@ def _prefetch(_: Any, array: Any, row: Any, offset: Any) -> Any:
 
 prefetch: Callable[[Any, Any, int], None] = intrinsic(_prefetch)
 """In a kernel, `prefetch(array, row, byte)` starts to load a cache line. Any row is safe."""
+
+
+def _choose(typing: Any, _: Any, yes: Any, no: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choice = builder.select(*arguments)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    kind = typing.unify_types(yes, no)
+    return kind(types.boolean, kind, kind), emit
+
+
+choose: Callable[[Any, Any, Any], Any] = intrinsic(_choose)
+"""In a kernel, `choose(condition, yes, no)` never branches: for what the CPU cannot predict."""
 
 
 def _add_to(_: Any, array: Any, values: Any) -> Any:

@@ -39,4 +39,4 @@ def test_of_too_many_hosts_the_busiest_is_kept(tree, monkeypatch):
     monkeypatch.setattr(series, "MOST_HOSTS", 256)
     some = tree.hosts(node, lanes)
     assert len(some) <= 260 < len(every) and np.isin(some, every).all()
-    assert every[tree.samples[every, PACKETS].sum(axis=1).argmax()] in some
+    assert every[tree.samples[every, :, PACKETS].sum(axis=1).argmax()] in some

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.kernel import approximate, borrowing, prefetch
+from prefixhunter.simd import item, larger, load, root, smaller, some, store, trio, where
 from prefixhunter.tree.layout import METRICS, RECENT, reserve
 from prefixhunter.tree.series import PrefixTree, Slots
 
@@ -124,10 +125,12 @@ def _catch_up(
     sampling: NDArray[np.float32], table: Table, fade: NDArray[np.float64], memory: int,
     packet_bytes: float,
 ) -> None:  # fmt: skip
+    now = np.uint32(tick & (samples.shape[1] - 1))
     for i in range(len(slots)):
         ahead, slot = slots[min(i + 12, len(slots) - 1)], np.uint32(slots[i])
         prefetch(table, ahead, 0)
         prefetch(table, ahead, 64)
+        prefetch(table, counters[np.uint32(ahead)].parent, 64)
         base = table[slot]
         if base.season == 0:
             # A new series has been zero all along, under its parent's season and sampling rate.
@@ -142,39 +145,35 @@ def _catch_up(
                 up = counters[up].parent if table[up].season == 0 else np.int32(-1)
         gap = tick - 1 - base.learnt_at
         base.learnt_at = tick
-        if gap > 0 and base.held_until <= tick - gap and not counters[slot].exporters & absent:
-            keep = base.weight / (base.weight + gap)
-            base.weight = min(base.weight + gap, memory)
-            for k in range(3):
-                zeros = (1 - keep) * keep * (base.mean[k] * base.season) ** 2
-                base.variance[k] = keep * base.variance[k] + zeros
-                base.drift[k] *= keep
-            for k in range(4):
-                base.mean[k] *= keep
-        released = 0 < max(base.held_until, base.shaded_until) <= tick
-        if released:
+        zeros = gap * (gap > 0) * (base.held_until <= tick - gap)
+        zeros *= counters[slot].exporters & absent == 0
+        share = zeros / max(base.weight + zeros, 1)
+        base.weight, keep = min(base.weight + zeros, memory), 1 - share
+        mean = load(base.mean) * base.season
+        variance = (load(base.variance) + mean * mean * share) * keep
+        store(base.variance, variance)
+        store(base.drift, load(base.drift) * keep)
+        store(base.mean, load(base.mean) * keep)
+        base.mean[3] *= keep
+
+        mean, sample = mean * keep, load(samples[slot, now])
+        before = load(base.slow) * fade[np.uint32(min(gap + 1, len(fade) - 1))]
+        if 0 < max(base.held_until, base.shaded_until) <= tick:
             base.held_until = base.shaded_until = 0
-        for k in range(3):
-            before = base.slow[k] * fade[min(gap + 1, len(fade) - 1)]
-            if released:
-                before = base.mean[k] * base.season * fade[1]
-            sample = samples[slot, k, tick & (samples.shape[2] - 1)]
-            base.slow[k] = before + (1 - fade[1]) * sample
-            rise = sample - base.mean[k] * base.season
-            unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else packet_bytes)
-            if (rise < 2.5 * unit) | (rise * rise < 16 * base.variance[k]):
-                continue
-            if counters[slot].height or base.held_until:
-                continue
-            up = counters[slot].parent
-            while up >= 0:
-                above = table[up]
-                if above.loudest_at != tick:
-                    above.loudest_at = tick
-                    above.loudest[0] = above.loudest[1] = above.loudest[2] = 0
-                if above.loudest[k] >= rise:
-                    break
-                above.loudest[k], up = rise, counters[up].parent
+            before = mean * fade[1]
+        store(base.slow, before + sample * (1 - fade[1]))
+        if counters[slot].height or base.held_until:
+            continue
+        rise, unit = sample - mean, trio(1, sampling[slot], sampling[slot] * packet_bytes)
+        loud = where((rise >= unit * 2.5) & (rise * rise >= variance * 16), rise, 0)
+        up = counters[slot].parent
+        while up >= 0:
+            above = table[np.uint32(up)]
+            loudest = where(above.loudest_at == tick, load(above.loudest), 0)
+            if not some(loud > loudest):
+                break
+            store(above.loudest, larger(loud, loudest))
+            above.loudest_at, up = tick, counters[np.uint32(up)].parent
 
 
 @approximate
@@ -183,7 +182,8 @@ def _learn(
     samples: NDArray[np.float32], sampling: NDArray[np.float32], table: Table, memory: int,
     clip: float, wary: float, wary_rate: float, packet_bytes: float,
 ) -> None:  # fmt: skip
-    last = samples.shape[2] - 1
+    last = samples.shape[1] - 1
+    now, earlier = np.uint32(tick & last), np.uint32((tick - 2) & last)
     for i in range(len(slots)):
         slot = np.uint32(slots[i])
         base = table[slot]
@@ -193,29 +193,22 @@ def _learn(
         if base.held_until > tick or shaded or (silent and counters[slot].exporters & silent):
             continue
         base.weight = min(base.weight + 1, memory)
-        rate, season = 1 / base.weight, base.season
-        ratio = sampling[slot] * base.mean[0]
+        rate, ratio = sampling[slot], sampling[slot] * base.mean[0]
         resampled = (ratio > 1.5 * base.mean[3]) | (1.5 * ratio < base.mean[3])
-        slowly = 1.0 if resampled or base.weight <= 256 else wary_rate
-        for k in range(3):
-            unit = 1.0 if k == 0 else sampling[slot] * (1.0 if k == 1 else packet_bytes)
-            mean = base.mean[k] * season
-            noise = base.variance[k] + unit * (mean + unit)
-            limit = np.sqrt(noise) * (clip if base.weight > 8 else np.inf)
-            sample = samples[slot, k, tick & last]
-            error = min(sample - mean, limit)
-            rise = base.slow[k] - mean
-            trust, calm = 1.0, base.variance[k] + unit * (mean + unit / 8)
-            strays = rise * rise > wary * wary * (max(base.drift[k], 0) + calm / 16)
-            if strays & (rise > WARY_SHARE * mean):
-                trust = slowly
-            step = rate * trust
-            base.mean[k] += step * error
-            if k == 0:
-                base.mean[3] += step * (sampling[slot] * (mean + error) - base.mean[3] * season)
-            earlier, step = min(samples[slot, k, (tick - 2) & last] - mean, limit), step * trust
-            base.variance[k] += step * ((1 - step) * error * error - base.variance[k])
-            base.drift[k] += step * ((1 - step) * error * earlier - base.drift[k])
+        unit, mean = trio(1, rate, rate * packet_bytes), load(base.mean) * base.season
+        variance, drift = load(base.variance), load(base.drift)
+        limit = root(variance + unit * (mean + unit)) * (clip if base.weight > 8 else np.inf)
+        error = smaller(load(samples[slot, now]) - mean, limit)
+        rise, calm = load(base.slow) - mean, variance + unit * (mean + unit / 8)
+        strays = rise * rise > (larger(drift, 0) + calm / 16) * (wary * wary)
+        settled = (base.weight > 256) & (not resampled)
+        trust = where(strays & (rise > mean * WARY_SHARE) & settled, wary_rate, 1)
+        step = trust / base.weight
+        store(base.mean, load(base.mean) + step * error)
+        base.mean[3] += item(step, 0) * (rate * item(mean + error, 0) - base.mean[3] * base.season)
+        echo, step = smaller(load(samples[slot, earlier]) - mean, limit), step * trust
+        store(base.variance, variance + step * ((1 - step) * error * error - variance))
+        store(base.drift, drift + step * ((1 - step) * error * echo - drift))
 
 
 @borrowing
@@ -223,14 +216,14 @@ def _read(
     slots: Slots, groups: NDArray[np.int64], readings: Reading, tick: int, counters: Table,
     spread: Table, samples: NDArray[np.float32], table: Table, fade: NDArray[np.float64],
 ) -> None:  # fmt: skip
-    recent = samples.shape[2]
+    recent = samples.shape[1]
     for i in range(len(slots)):
         slot, group = slots[i], groups[i]
         base, idle = table[slot], tick - spread[slot].sampled_at
         keep = base.weight / (base.weight + idle) if idle and not base.held_until else 1.0
         for k in range(3):
             for column in range(recent - idle):
-                readings[group, k, column] += samples[slot, k, (tick + 1 + column) & (recent - 1)]
+                readings[group, k, column] += samples[slot, (tick + 1 + column) & (recent - 1), k]
             readings[group, k, recent] += counters[slot].sums[k]
             readings[group, k, recent + 1] += base.mean[k] * base.season * keep
             readings[group, k, recent + 2] += base.variance[k]

@@ -172,7 +172,7 @@ def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
     rise: Values = readings.excess(read, window)
     if np.count_nonzero(rise > 0) < 4:
         return []
-    level = traffic.watch.calibration.levels[list(lead.lanes), :, PACKETS, 2:].max()
+    level = traffic.watch.calibration.levels[list(lead.lanes), :, 2:, PACKETS].max()
     far = rise > STANDS_OUT * max(np.median(rise[rise > 0]), lead.sampling_rate)
     far &= readings.score(read, window, lead.sampling_rate) > (level if level < np.inf else 100)
     return [Node(leaf, 0) for leaf in leaves[far][:8].tolist()]

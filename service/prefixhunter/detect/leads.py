@@ -77,7 +77,7 @@ def over_ceilings(traffic: LiveTraffic, sampled: Slots) -> Iterator[Lead]:
         node, direction = Node.of(ceiling.prefix), DIRECTIONS.index(ceiling.direction)
         inside = (leaves >= node.first) & (leaves <= node.last) & (directions == direction)
         keys, groups = np.unique(leaves[inside], return_inverse=True)
-        counts = tree.samples[hosts[inside], :, (tree.tick - 1) % RECENT]
+        counts = tree.samples[hosts[inside], (tree.tick - 1) % RECENT]
         limits = (PACKETS, ceiling.packets_per_second, 1), (BYTES, ceiling.bits_per_second, 8)
         for metric, limit, unit in limits:
             ratios = np.bincount(groups, counts[:, metric]) * unit / tick / (limit or np.inf)

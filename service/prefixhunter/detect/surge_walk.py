@@ -89,7 +89,7 @@ class SurgeTest(NodeTest):
         return bool(score >= CONFIRMED * self.lead.level) or self.lead.alone
 
     def _masks_at(self, node: Node) -> list[int]:
-        overlapping = (self._ends[:, 0] <= node.last) & (self._ends[:, 1] >= node.first)
+        overlapping = (self._ends["first"] <= node.last) & (self._ends["last"] >= node.first)
         return [int(number) for number in overlapping.nonzero()[0]]
 
     def _sizes(self, parts: Values) -> Values:

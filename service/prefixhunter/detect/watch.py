@@ -9,7 +9,8 @@ from prefixhunter.detect.baselines import PACKET_BYTES, SLOW, Baselines
 from prefixhunter.detect.calibration import Calibration, Tail
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.vectors import VECTORS
-from prefixhunter.kernel import approximate
+from prefixhunter.kernel import approximate, inlined
+from prefixhunter.simd import Trio, item, larger, load, root, smaller, some, trio, where
 from prefixhunter.tree.layout import LANES, METRICS, PACKETS, RECENT
 from prefixhunter.tree.series import Slots
 
@@ -59,29 +60,27 @@ class Findings(NamedTuple):
     """Series whose packets alone, by fixed rules, show a flood."""
 
 
-NEAR = 0.7
-"""From this share of the level a series is a suspect."""
+NEAR, UNUSUAL = 0.7, 0.2
+"""From these shares of the level a series is a suspect, and is coloured on the map."""
 
 
 class Watch:
     def __init__(self, baselines: Baselines) -> None:
         self.baselines, self.tree = baselines, baselines.tree
-        shape = (LANES, 2 * (len(TIERS) + 1), METRICS, len(WINDOWS))
+        shape = (LANES, 2 * (len(TIERS) + 1), len(WINDOWS), METRICS)
         self.calibration = Calibration(shape, SURGE_TAIL)
         transfer = np.array([v.bulk or v.name == "tcp_small" for v in VECTORS] * 2)
         factor = np.where(transfer, BLATANT_TRANSFER_FACTOR, 1)
         factor[[vector.protos == (0,) for vector in VECTORS] * 2] = BLATANT_UNCLASSIFIED_FACTOR
         self._blatant = factor * float(BLATANT_PACKETS_PER_SECOND * self.tree.tick_seconds)
-        margin, packets, bits = np.array([TRANSFERS.get(v.name, (1, 0, 0)) for v in VECTORS] * 2).T
-        seconds, one = self.tree.tick_seconds, np.ones(LANES)
-        self._bars = np.array(
-            [[one, margin, margin], [0 * one, packets * seconds, bits * seconds / 8]]
-        )
+        seconds = self.tree.tick_seconds
+        bars = [
+            [(1, margin, margin), (0, packets * seconds, bit_rate * seconds / 8)]
+            for margin, packets, bit_rate in (TRANSFERS.get(v.name, (1, 0, 0)) for v in VECTORS)
+        ]
+        self._bars = np.array(bars * 2, np.float32)
         self._found = np.zeros((2, 1 << 16), FINDING)
         self._counts = (0, 0)
-        self._windows = np.array(
-            [WINDOWS, MULTIPLES, 1 / np.array(WINDOWS), np.zeros(len(WINDOWS))]
-        )
 
     def scan(self, slots: Slots, unsettled: int, *, closed: bool) -> Slots:
         """Score the tick just closed, or the open one, whose counts can only grow.
@@ -94,7 +93,7 @@ class Watch:
             slots, tree.tick - closed, closed, np.uint64(unsettled), tree.counters, tree.samples,
             tree.sampling, self.baselines.table, calibration.levels, calibration.peaks,
             calibration.peak_slots, self._blatant, self._bars, 5 * tree.tick_seconds, self._found,
-            *before, TIERS, self._windows, NEAR, HABIT_MARGIN, PACKET_BYTES,
+            *before, TIERS, NEAR, HABIT_MARGIN, PACKET_BYTES,
         )  # fmt: skip
         return self._found["slot"][1, before[1] : self._counts[1]]
 
@@ -117,9 +116,32 @@ class Watch:
     def is_blatant(self, slots: Slots) -> NDArray[np.bool_]:
         """Whether the last sample of each series had the packets of a blatant flood."""
         tree = self.tree
-        packets = tree.samples[slots, PACKETS, (tree.tick - 1) % RECENT]
+        packets = tree.samples[slots, (tree.tick - 1) % RECENT, PACKETS]
         usual = self.baselines.table["mean"][slots, PACKETS]
         return packets >= np.maximum(self._blatant[tree.counters["lane"][slots]], 8 * usual)  # type: ignore[no-any-return]
+
+
+@inlined
+def _window_means(ring: NDArray[np.float32], tick: int, slow: Trio) -> tuple[Trio, ...]:
+    """For each of WINDOWS."""
+    one, second = _total(ring, tick + 1, 1), _total(ring, tick, 1)
+    third, fourth, fifth = _total(ring, tick, 2), _total(ring, tick, 4), _total(ring, tick, 8)
+    two = one + second
+    four = two + third
+    eight = four + fourth
+    return (
+        one, smaller(one, second), smaller(two, third) / 2, smaller(four, fourth) / 4,
+        smaller(eight, fifth) / 8, smaller(slow, (eight + fifth) / 16),
+    )  # fmt: skip
+
+
+@inlined
+def _total(ring: NDArray[np.float32], tick: int, count: int) -> Trio:
+    """Of the `count` samples before the latest `count`."""
+    total = load(ring[np.uint32((tick - count) & 15)])
+    for age in range(count + 1, 2 * count):
+        total += load(ring[np.uint32((tick - age) & 15)])
+    return total
 
 
 @approximate
@@ -127,32 +149,33 @@ def _scan(
     slots: Slots, tick: int, closed: bool, unsettled: np.uint64, counters: Table,
     samples: NDArray[np.float32], sampling: NDArray[np.float32], table: Table,
     levels: NDArray[np.float32], peaks: NDArray[np.float32], peak_slots: Slots,
-    blatant: NDArray[np.float64], bars: NDArray[np.float64], many_flows: float, found: Table,
-    nears: int, blatants: int, tiers: tuple[float, ...], windows: NDArray[np.float64], near: float,
+    blatant: NDArray[np.float64], bars: NDArray[np.float32], many_flows: float, found: Table,
+    nears: int, blatants: int, tiers: tuple[float, ...], near: float,
     habit_margin: float, packet_bytes: float,
 ) -> tuple[int, int]:  # fmt: skip
     """A score is (window's mean - expected) / the standard deviation of such a mean."""
-    lengths, multiples, shrink, means = windows[0], windows[1], windows[2], windows[3]
-    now = np.uint32(tick & 15)
     for i in range(len(slots)):
         slot = np.uint32(slots[i])
         base, counter = table[slot], counters[slot]
         if base.held_until > tick:
             counter.trigger[0] = counter.trigger[1] = np.inf
             continue
-        flows = samples[slot, 0, now] if closed else counter.sums[0]
-        packets = samples[slot, 1, now] if closed else counter.sums[1]
-        rate = sampling[slot] if closed else counter.sums[3] / counter.sums[0]
+        if closed:
+            means, rate = _window_means(samples[slot], tick, load(base.slow)), sampling[slot]
+        else:
+            sums = counter.sums
+            sample, rate = trio(sums[0], sums[1], sums[2]), np.float32(sums[3] / sums[0])
+            means = sample, sample, sample, sample, sample, sample
+        sample = means[0]
         lane, shaded = counter.lane, base.shaded_until > tick
 
-        flood = blatant[lane]
+        flood, flows, packets, k = blatant[lane], item(sample, 0), item(sample, 1), 1
         if counter.height > 0:
             # With no past to go by, only a subnet is judged, and in a common vector warily.
-            warily = 10.0 if bars[0, 1, lane] > 1 else 2.5
+            warily = 10.0 if bars[lane, 0, 1] > 1 else 2.5
             flood *= 2.5 if base.weight >= 8 else warily if counter.height <= 8 else np.inf
-        k = 1
         if packets == 0:  # a feed that counts only bytes
-            k, packets = 2, (samples[slot, 2, now] if closed else counter.sums[2]) / packet_bytes
+            k, packets = 2, item(sample, 2) / packet_bytes
         usual = 8 * base.mean[k] * base.season + 3 * shaded * base.shade[k]
         flood = max(flood, usual if k == 1 else usual / packet_bytes)
         if packets >= flood and (flows >= many_flows or packets >= 5 * flood):
@@ -162,83 +185,65 @@ def _scan(
             blatants = min(blatants + 1, found.shape[1])
 
         # A rise must show in sampled and in scaled counts, or it is a change of sampling rate.
-        coarser = rate * base.mean[0] / base.mean[3] if base.mean[3] > 0 else 1.0
-        gains = (max(1.0, 1 / coarser), max(1.0, coarser), max(1.0, coarser))
-        units = (1.0, np.float64(rate), rate * packet_bytes)
+        coarser = rate * base.mean[0] / base.mean[3] if base.mean[3] > 0 else np.float32(1)
+        gain = larger(trio(np.float32(1) / coarser, coarser, coarser), 1)
+        unit = trio(1, rate, rate * packet_bytes)
+        expected = load(base.mean) * base.season * gain
+        variance = load(base.variance) * gain * gain
+        drift = smaller(larger(load(base.drift) * gain * gain, 0), variance)
+        noise = variance - drift
+        if shaded:
+            shade = load(base.shade)
+            expected += shade * 1.2 + smaller(expected / 2, shade * 4)
+            drift += (shade * 0.05) * (shade * 0.05)
+        noise += unit * expected
+        habit = load(base.habit) * gain * habit_margin
+        margin, least = load(bars[lane, 0]), load(bars[lane, 1])
         tier = np.uint32(counter.height > 0)
         for bound in tiers:
             tier += np.uint32(2 * (base.mean[0] * base.season > bound))
-        best, best_metric, best_window, best_level = 0.0, 0, 0, 0.0
-        for k in range(3):
-            unit, gain = units[k], gains[k]
-            expected = base.mean[k] * base.season * gain
-            variance = base.variance[k] * gain * gain
-            drift = min(max(base.drift[k] * gain * gain, 0.0), variance)
-            noise = variance - drift
-            if shaded:
-                expected += 1.2 * base.shade[k] + min(expected / 2, 4 * base.shade[k])
-                drift += (0.05 * base.shade[k]) ** 2
-            noise += unit * expected
-            habit = habit_margin * base.habit[k] * gain
-            margin, least = bars[0, k, lane], bars[1, k, lane]
-            # Within a tick, a wider prefix's rise may be one host's.
-            first = max(levels[lane, tier, k, 0], levels[lane, tier & ~1, k, 0])
-            if k < 2:
-                reach = expected + margin * first * np.sqrt(drift + noise + unit * unit)
-                reach = max(reach, habit, expected + 2 * least, multiples[0] * expected)
-                counter.trigger[k] = reach if k == 0 else min(reach, flood)
 
-            latest = (samples[slot, k, now] if closed else counter.sums[k]) - expected
-            means[0] = latest + expected
-            if closed:
-                # By the Cauchy-Schwarz inequality, the summed squares bound every window's score.
-                squares, usual = np.float32(0), np.float32(expected)
-                for age in range(samples.shape[2]):
-                    rise = max(samples[slot, k, age] - usual, np.float32(0))
-                    squares += rise * rise
-                slow = max(base.slow[k] - expected, 0.0)
-                squares = max(squares, slow * slow * lengths[5])
-                bar = peaks[lane, tier, k, 0]
-                for window in range(1, 6):
-                    bar = min(bar, peaks[lane, tier, k, window])
-                bar = min(max(bar, SLIGHT), near * LOWEST_LEVEL)
-                if (squares <= bar * bar * (drift + noise + unit * unit / 8)) | (latest <= 0):
-                    continue
-                if base.loudest_at == tick and base.loudest[k] > 0.6 * latest:
-                    continue  # one host's rise is judged at that host
-                total = samples[slot, k, now]
-                for window in range(1, 5):
-                    half, older = 1 << (window - 1), np.float32(0)
-                    for age in range(half, 2 * half):
-                        older += samples[slot, k, np.uint32((tick - age) & 15)]
-                    means[window] = min(total, older) * shrink[window - 1]
-                    total += older
-                means[5] = min(base.slow[k], total * shrink[4])
+        # Within a tick, a wider prefix's rise may be one host's.
+        first = larger(load(levels[lane, tier]), load(levels[lane, tier & ~1]))
+        reach = expected + larger(margin * first * root(drift + noise + unit * unit), least * 2)
+        reach = larger(reach, larger(habit, expected * MULTIPLES[0]))
+        counter.trigger[0], counter.trigger[1] = item(reach, 0), min(item(reach, 1), flood)
 
-            counts = closed and not shaded and not counter.exporters & unsettled
-            for window in range(len(lengths) if closed else 1):
-                rise = means[window] - expected
-                spread = drift + (noise + unit * unit * np.sqrt(shrink[window])) * shrink[window]
-                if rise * abs(rise) <= SLIGHT * SLIGHT * spread or latest < 0.25 * rise:
-                    continue
-                if means[window] <= max(habit, multiples[window] * expected):
-                    continue
-                score = rise / np.sqrt(spread)
-                if counts and score > peaks[lane, tier, k, window]:
-                    peaks[lane, tier, k, window], peak_slots[lane, tier, k, window] = score, slot
-                level = levels[lane, tier, k, window] if closed else first
-                # Two records of one long flow may overlap by a tick.
-                if score > best * level * margin and rise > least * (1 + (window == 0)):
-                    best, best_metric, best_window = score / (level * margin), k, window
-                    best_level = level
+        # One host's rise is judged at that host.
+        latest = sample - expected
+        loudest = where(closed & (base.loudest_at == tick), load(base.loudest), 0)
+        latest = where(loudest <= latest * 0.6, latest, 0)
+        counts = closed & (not shaded) & (counter.exporters & unsettled == 0)
+        ratios = best_windows = trio(0, 0, 0)
+        for window in range(len(WINDOWS)):
+            if window and not closed:
+                break
+            mean, shrink = means[window], np.float32(1 / WINDOWS[window])
+            rise = mean - expected
+            score = rise / root(drift + (noise + unit * unit * np.sqrt(shrink)) * shrink)
+            stands = (score > SLIGHT) & (mean > larger(habit, expected * MULTIPLES[window]))
+            score = where(stands & (latest >= rise / 4), score, 0)
+            if counts & some(score > load(peaks[lane, tier, window])):
+                for k in range(3):
+                    if item(score, k) > peaks[lane, tier, window, k]:
+                        peaks[lane, tier, window, k] = item(score, k)
+                        peak_slots[lane, tier, window, k] = slot
+            ratio = score / (where(closed, load(levels[lane, tier, window]), first) * margin)
+            # Two records of one long flow may overlap by a tick.
+            better = (ratio > ratios) & (rise > least * (1 + (window == 0)))
+            ratios, best_windows = where(better, ratio, ratios), where(better, window, best_windows)
+        if not some(ratios > UNUSUAL):
+            continue
+        best = max(item(ratios, 0), item(ratios, 1), item(ratios, 2))
         if best >= near and nears < found.shape[1]:
-            entry = found[0, nears]
-            entry.slot, entry.ratio, entry.metric = slot, best, best_metric
-            entry.window, entry.level = int(lengths[best_window]) * closed, best_level
+            k = 0 if item(ratios, 0) == best else 1 if item(ratios, 1) == best else 2
+            entry, window = found[0, nears], int(item(best_windows, k))
+            entry.slot, entry.ratio, entry.metric = slot, best, k
+            entry.window = WINDOWS[window] * closed
+            entry.level = levels[lane, tier, window, k] if closed else item(first, k)
             nears += 1
         up = np.int64(slot)
-        while closed and best > 0.2 and up >= 0:
-            if table[up].unusual_at != tick or table[up].unusual < best:
-                table[up].unusual, table[up].unusual_at = best, tick
+        while closed and up >= 0 and (table[up].unusual_at != tick or table[up].unusual < best):
+            table[up].unusual, table[up].unusual_at = best, tick
             up = np.int64(counters[up].parent)
     return nears, blatants

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from ipaddress import IPv4Network, IPv6Network, collapse_addresses
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,11 @@ from prefixhunter.flows import vectors
 from prefixhunter.flows.batch import FlowBatch, Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.flows.summary import CELL, HEARD, STEPS_PER_TICK, Summary
-from prefixhunter.kernel import borrowing, inlined
+from prefixhunter.kernel import borrowing, choose, inlined
 from prefixhunter.model import Network
 
-Ranges = NDArray[np.uint64]
+RANGE = np.dtype([("first", "u8"), ("last", "u8")])
+Ranges = Table
 
 
 def disjoint(prefixes: Iterable[Network]) -> list[Node]:
@@ -26,8 +28,7 @@ def disjoint(prefixes: Iterable[Network]) -> list[Node]:
 
 
 def ranges(nodes: Iterable[Node]) -> Ranges:
-    """A row of (first leaf, last leaf) for each node."""
-    return np.array([(node.first, node.last) for node in nodes], np.uint64).reshape(-1, 2)
+    return np.array([(node.first, node.last) for node in nodes], RANGE)
 
 
 def step_microseconds(tick: float) -> int:
@@ -43,7 +44,7 @@ class Reducer:
             ranges(disjoint(settings.ignore_local)),
             ranges(disjoint(settings.ignore_remote)),
             vectors.port_classes(),
-            vectors.lookup_table(),
+            vectors.lookup_table().ravel(),
             vectors.HTTPS,
             vectors.SMALL_PACKET_BYTES,
             step_microseconds(settings.tick),
@@ -66,9 +67,43 @@ def _within(table: Ranges, leaf: np.uint64) -> bool:
     low, size = np.uint32(0), len(table)
     while size > 1:
         half = size >> 1
-        low = np.uint32(low + half * (table[np.uint32(low + half), 0] <= leaf))
+        middle = np.uint32(low + half)
+        low = choose(table[middle].first <= leaf, middle, low)
         size -= half
-    return size > 0 and bool((table[low, 0] <= leaf) & (leaf <= table[low, 1]))
+    return size > 0 and bool((table[low].first <= leaf) & (leaf <= table[low].last))
+
+
+@inlined
+def _vector(
+    row: Any, port_classes: NDArray[np.uint8], table: NDArray[np.uint8], quic: int, small_bytes: int
+) -> Any:
+    """`table` is `vectors.lookup_table()`, flattened."""
+    # Flags are ORed over a flow: with FIN or PSH it is past its handshake, and counts as ACK.
+    flags = np.int64(row.tcp_flags)
+    handshake = choose(flags & 9, 2, (flags >> 1 & 1) | (flags >> 3 & 2))
+    port = port_classes[row.src_port]
+    port = choose((port == 0) & (row.dst_port == quic), port_classes[np.uint16(quic)], port)
+    small = (row.bytes > 0) & (float(row.bytes) < small_bytes * float(row.packets))
+    proto = np.int64(row.proto)
+    # The mean packet size of a mixture says nothing, and its class would flip with the mix.
+    if row.src_port | row.dst_port | (row.flows <= 1) | row.tcp_flags == 0 and proto in (6, 17):
+        proto = 0
+    return table[np.uint64((((proto * 4 + handshake) * 3 + port) * 2 + small) * 2 + row.fragment)]
+
+
+@inlined
+def _fill(cell: Any, row: Any, out: bool) -> None:
+    rate, flows = np.float64(row.sampling_rate), np.float64(row.flows)
+    packets, size, seconds = float(row.packets), float(row.bytes), row.end - row.start
+    source_port, target_port = row.src_port, row.dst_port
+    cell.low_bits = choose(out, row.src_lo, row.dst_lo)
+    cell.packets, cell.bytes = packets * rate, size * rate
+    cell.flows, cell.scaled_flows = flows, flows * rate
+    cell.local_port = choose(out, source_port, target_port)
+    cell.remote_port = choose(out, target_port, source_port)
+    cell.seconds = seconds if seconds > 0 else 0.0
+    cell.interface, cell.proto, cell.tcp_flags = row.in_if, row.proto, row.tcp_flags
+    cell.exporter, cell.trusted, cell.direction = row.exporter, row.trusted, out
 
 
 @borrowing
@@ -88,51 +123,39 @@ def _reduce(
 ) -> tuple[int, int]:
     made = listed = step = 0
     step_from = step_until = 0
+    ignoring = len(ignored_local) + len(ignored_remote) > 0
     for i in range(len(rows)):
         row = rows[np.uint64(i)]
         end_us = int(row.end * 1e6)
         if not step_from <= end_us < step_until:
             step = end_us // step_us
             step_from, step_until = step * step_us, (step + 1) * step_us
-        if latest[row.exporter] < 0 or heard[np.uint64(latest[row.exporter])].step != step:
-            entry, latest[row.exporter] = heard[listed], listed
-            listed += 1
+        at = latest[row.exporter]
+        if at < 0 or heard[np.uint64(at)].step != step:
+            at = latest[row.exporter] = listed
+            entry, listed = heard[at], listed + 1
             entry.step, entry.exporter, entry.records, entry.outside = step, row.exporter, 0, 0
-        entry = heard[np.uint64(latest[row.exporter])]
-        entry.records += 1
 
-        # Flags are ORed over a flow: with FIN or PSH it is past its handshake, and counts as ACK.
-        flags = 2 if row.tcp_flags & 9 else (row.tcp_flags >> 1 & 1) | (row.tcp_flags >> 3 & 2)
-        port = port_classes[row.src_port]
-        port += port_classes[quic] * ((port == 0) & (row.dst_port == quic))
-        packets, size = float(row.packets), float(row.bytes)
-        small = (size > 0) & (size < small_bytes * packets)
-        # The mean packet size of a mixture says nothing, and its class would flip with the mix.
-        mixed = row.flows > 1 and row.src_port == row.dst_port == row.tcp_flags == 0
-        proto = 0 if mixed and (row.proto == 6 or row.proto == 17) else row.proto
-        vector = vector_table[
-            np.uint8(proto), np.uint8(flags), port, np.uint8(small), np.uint8(row.fragment)
-        ]
-        source = row.src_hi if row.src_hi else row.src_lo
-        target = row.dst_hi if row.dst_hi else row.dst_lo
+        source = choose(row.src_hi, row.src_hi, row.src_lo)
+        target = choose(row.dst_hi, row.dst_hi, row.dst_lo)
         inbound = (target != 0) & _within(monitored, target)
         outbound = (source != 0) & _within(monitored, source)
-        entry.outside += not (inbound | outbound)
-        for side in range(int(inbound) + int(outbound)):
-            direction = side + 1 - int(inbound)
-            local, remote = (source, target) if direction else (target, source)
-            if _within(ignored_local, local) or _within(ignored_remote, remote):
-                continue
-            cell = cells[np.uint64(made)]
-            made += 1
-            cell.step, cell.leaf, cell.remote = step, local, remote
-            cell.packets, cell.bytes = packets * row.sampling_rate, size * row.sampling_rate
-            cell.flows, cell.scaled_flows = row.flows, np.float64(row.flows) * row.sampling_rate
-            cell.low_bits = row.src_lo if direction else row.dst_lo
-            cell.local_port = row.src_port if direction else row.dst_port
-            cell.remote_port = row.dst_port if direction else row.src_port
-            cell.seconds = row.end - row.start if row.start < row.end else 0.0
-            cell.interface, cell.proto, cell.tcp_flags = row.in_if, row.proto, row.tcp_flags
-            cell.exporter, cell.trusted = row.exporter, row.trusted
-            cell.direction, cell.vector = direction, vector
+        sides = np.int64(inbound) + np.int64(outbound)
+        entry = heard[np.uint64(at)]
+        entry.records += 1
+        if not sides:
+            entry.outside += 1
+            continue
+        vector = _vector(row, port_classes, vector_table, quic, small_bytes)
+        out = not inbound
+        while sides:
+            local, remote = choose(out, source, target), choose(out, target, source)
+            if not (
+                ignoring and (_within(ignored_local, local) or _within(ignored_remote, remote))
+            ):
+                cell = cells[np.uint64(made)]
+                cell.step, cell.leaf, cell.remote, cell.vector = step, local, remote, vector
+                _fill(cell, row, out)
+                made += 1
+            sides, out = sides - 1, True
     return made, listed

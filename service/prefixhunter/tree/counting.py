@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import Table
 from prefixhunter.kernel import add_to, borrowing, inlined, kernel, prefetch
+from prefixhunter.simd import store, trio
+from prefixhunter.tree.layout import LANES, METRICS, RECENT
 
 Slots = NDArray[np.int32]
 
-HOST, PREFIX = 1, 2
-"""How a series with traffic in the open tick is marked."""
 AHEAD = 12
 """A large tree does not fit a cache, so loops ask for the rows that they need this far ahead."""
 
@@ -189,20 +189,20 @@ def _fetch_parent(slot: Any, is_long: Any, counters: Table, spread: Table) -> No
 
 @borrowing
 def add(
-    cells: Table, begin: int, count: int, last_table: bool, exporter_bits: NDArray[np.uint64],
+    cells: Table, begin: int, count: int, exporter_bits: NDArray[np.uint64],
     states: Table, index: Slots, counters: Table, spread: Table, touched: NDArray[np.uint8],
     flagged: Slots, free: Slots, missed: NDArray[np.uint64], roots: NDArray[np.uint64],
-    running: Table, due: Slots, tick_seconds: float, vectors: int, stride: int,
+    running: Table, due: Slots, tick_seconds: float, stride: int,
 ) -> tuple[int, int]:  # fmt: skip
     """Stops early when the index is a third full. Returns the next cell and the count flagged."""
-    state, host, long = states[0], np.int64(0), 1.5 * tick_seconds
+    state, host, long = states[0], np.int64(0), np.float32(1.5 * tick_seconds)
     found, ring = state.found, np.uint64(len(state.found) - 1)
     # Each cell passes five stages, AHEAD cells apart. Each asks for the rows that the next needs.
     for lead in range(begin, len(cells) + 4 * AHEAD):
         if lead < len(cells):
             at = np.uint64(lead)
             cell = cells[at]
-            lane = np.int64(cell.direction) * vectors + np.int64(cell.vector)
+            lane = np.int64(cell.direction) * (LANES // 2) + np.int64(cell.vector)
             found[at & ring] = _home(index, cell.leaf, host, lane)
             prefetch(index, found[at & ring], 0)
             prefetch(cells, lead + 2 * AHEAD, 0)
@@ -214,7 +214,7 @@ def add(
         if begin <= lead - 2 * AHEAD < len(cells):
             at = np.uint64(lead - 2 * AHEAD)
             cell = cells[at]
-            lane = np.int64(cell.direction) * vectors + np.int64(cell.vector)
+            lane = np.int64(cell.direction) * (LANES // 2) + np.int64(cell.vector)
             slot = np.int64(index[_probe(index, counters, found[at & ring], cell.leaf, host, lane)])
             if slot < 0:
                 if 3 * (state.used - state.free) > len(index):
@@ -255,24 +255,22 @@ def add(
         while slot >= 0:
             counter = counters[np.uint64(slot)]
             add_to(counter.sums, sums)
-            counter.exporters |= bit
-            passed = (counter.sums[0] > counter.trigger[0]) | (counter.sums[1] > counter.trigger[1])
-            if passed & (not counter.flagged):
-                counter.flagged, flagged[count] = True, slot
+            if (counter.sums[0] > counter.trigger[0]) | (counter.sums[1] > counter.trigger[1]):
+                counter.trigger[0] = counter.trigger[1] = np.inf  # until the watch has looked
+                flagged[np.uint64(count)] = slot
                 count += 1
-            touched[np.uint64(slot)] = HOST + (counter.height > 0)
+            counter.exporters |= bit
+            touched[np.uint64(slot)] = counter.height + 1
             slot = np.int64(counter.parent)
-    for i in range(count if last_table else 0):
-        counters[flagged[i]].flagged = False
     return len(cells), count
 
 
 @borrowing
 def sample(
     slots: Slots, tick: int, counters: Table, spread: Table, samples: NDArray[np.float32],
-    sampling: NDArray[np.float32], touched: NDArray[np.uint8],
+    sampling: NDArray[np.float32], touched: NDArray[np.uint8], ages: NDArray[np.float32],
 ) -> None:  # fmt: skip
-    last = samples.shape[2] - 1
+    now = np.uint32(tick & (samples.shape[1] - 1))
     for i in range(len(slots)):
         ahead = slots[min(i + AHEAD, len(slots) - 1)]
         prefetch(counters, ahead, 0)
@@ -281,12 +279,12 @@ def sample(
             prefetch(samples, ahead, 64 * k)
         slot = np.uint32(slots[i])
         sums, long = counters[slot].sums, spread[slot]
-        for skipped in range(max(long.sampled_at + 1, tick - last), tick):
-            for k in range(3):
-                samples[slot, k, np.uint32(skipped & last)] = 0
+        ring, idle = samples[slot].flat, np.float32(tick - long.sampled_at)
+        for at in range(RECENT * METRICS):  # a loop of a fixed length costs no wrong guess
+            ring[at] *= np.float32(ages[at] >= idle)
+        store(samples[slot, now], trio(sums[0], sums[1], sums[2]))
         long.sampled_at = tick
         for k in range(3):
-            samples[slot, k, np.uint32(tick & last)] = sums[k]
             long.totals[k] += sums[k] - long.rate[k]
         sampling[slot] = sums[3] / sums[0] if sums[0] > 0 else 1.0
         for k in range(4):

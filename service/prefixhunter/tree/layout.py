@@ -31,7 +31,6 @@ COUNTER = np.dtype(
         ("trigger", "f4", 2),  # flows and packets past which the watch looks before the tick ends
         ("height", "u1"),
         ("lane", "u1"),
-        ("flagged", "?"),
     ],
     align=True,
 )

@@ -75,7 +75,7 @@ class Pool:
         self.members["whole_from"][rows] = max(0, tick - RECENT)
         ticks = np.arange(max(0, tick - RECENT), tick)
         taken = ticks[:, None] <= self.tree.spread["sampled_at"][slots]
-        recent = self.tree.samples[slots][:, :, ticks % RECENT].transpose(2, 0, 1)
+        recent = self.tree.samples[slots, ticks[:, None] % RECENT]
         self.rings[rows, ticks[:, None] % LONG] = recent * taken[:, :, None]
 
     def pin(self, slots: Slots, worth: NDArray[np.float32], ticks: int) -> None:
@@ -130,7 +130,7 @@ def _record(
             continue
         fresh = spread[slot].sampled_at == tick
         for k in range(3):
-            now[row, k] = samples[slot, k, tick & (samples.shape[2] - 1)] if fresh else 0
+            now[row, k] = samples[slot, tick & (samples.shape[1] - 1), k] if fresh else 0
             if member.peaks_from <= tick:
                 member.hour_peak[k] = max(member.hour_peak[k], now[row, k])
         if silent and counters[slot].exporters & silent:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
 from prefixhunter.tree import counting
-from prefixhunter.tree.counting import HOST, PREFIX, Slots
+from prefixhunter.tree.counting import Slots
 from prefixhunter.tree.layout import (
     COUNTER,
     FREE,
@@ -36,6 +36,8 @@ MOST_HOSTS = 1 << 15
 """Reading this many takes about 20 ms."""
 SCAN_SHARE = 0.005
 """Finding the children of this share of the series costs as much as reading through them all."""
+AGES = np.repeat((np.arange(RECENT)[:, None] - range(RECENT)) % RECENT, METRICS, 1).astype("f4")
+"""By tick modulo RECENT, how old each of a series' sample values is."""
 
 STATE = np.dtype(
     [
@@ -58,11 +60,12 @@ class PrefixTree:
         self.capacity, self.tick_seconds = capacity, tick_seconds
         self.counters = reserve(capacity, COUNTER)
         self.spread = reserve(capacity, SPREAD)
-        self.samples = reserve(capacity, np.dtype(("f4", (METRICS, RECENT))))
+        self.samples = reserve(capacity, np.dtype(("f4", (RECENT, METRICS))))
         """By tick modulo RECENT."""
         self.sampling = np.zeros(capacity, np.float32)
         """The mean sampling rate of each series' last sample."""
         self._touched = np.zeros(capacity, np.uint8)
+        """One more than the height of each series with traffic in the open tick."""
         self._flagged = np.zeros(capacity, np.int32)
         self._free = np.zeros(capacity, np.int32)
         self._index = np.full(1 << 12, -1, np.int32)
@@ -113,10 +116,10 @@ class PrefixTree:
             done = 0
             while done < len(cells):
                 done, flagged = counting.add(
-                    cells, done, flagged, cells is tables[-1], exporter_bits, self._state,
+                    cells, done, flagged, exporter_bits, self._state,
                     self._index, self.counters, self.spread, self._touched, self._flagged,
                     self._free, self._missed, self._roots, self._running, self._due,
-                    self.tick_seconds, LANES // 2, STRIDE,
+                    self.tick_seconds, STRIDE,
                 )  # fmt: skip
                 if done < len(cells):
                     self._reindex(2 * len(self._index))
@@ -133,14 +136,15 @@ class PrefixTree:
         `then` is called with some of them at a time, and may read only their samples.
         """
         touched = self._touched[: self.used]
-        kinds = [(touched == kind).nonzero()[0].astype(np.int32) for kind in (HOST, PREFIX)]
+        kinds = [kind.nonzero()[0].astype(np.int32) for kind in (touched == 1, touched > 1)]
+        ages = AGES[self.tick % RECENT]
         self.tick += 1
         for slots in kinds:
             for at in range(0, len(slots), CHUNK):
                 chunk = slots[at : at + CHUNK]
                 counting.sample(
                     chunk, self.tick - 1, self.counters, self.spread, self.samples, self.sampling,
-                    self._touched,
+                    self._touched, ages,
                 )  # fmt: skip
                 then(chunk)
         counting.expire(
@@ -168,7 +172,7 @@ class PrefixTree:
         found = self.cover(node, lanes, 0)
         if len(found) <= MOST_HOSTS:
             return found
-        packets = self.counters["sums"][found, PACKETS] + self.samples[found, PACKETS].sum(axis=1)
+        packets = self.counters["sums"][found, PACKETS] + self.samples[found, :, PACKETS].sum(1)
         busiest = found[np.argpartition(packets, -MOST_HOSTS // 64)[-MOST_HOSTS // 64 :]]
         return np.union1d(busiest, found[:: len(found) // MOST_HOSTS + 1])
 
