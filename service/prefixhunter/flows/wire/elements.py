@@ -15,6 +15,9 @@ START, END, DURATION, BOOT, EVENT, FRAME, FRAME_BYTES = range(17, 24)
 RATE, TAKEN, PASSED, POPULATION, SAMPLER = range(24, 29)
 SLOTS = 29
 
+# What a plan has is a bit for each slot, and these.
+VARIABLE_FIELDS, TWO_SIDES, TOTALS, FRAMES_ONLY, NO_FLOWS = range(SLOTS, SLOTS + 5)
+
 # How a field is to be understood.
 PLAIN, TOTAL, UPTIME, SECONDS, MILLISECONDS, MICROSECONDS, NTP, BEFORE_EXPORT, IP_ONLY = range(9)
 
@@ -64,6 +67,7 @@ UNUSABLE, FLOW_RECORDS, OPTIONS, IGNORED = range(4)
 
 PLAN = np.dtype(
     [
+        ("has", "i8"),
         ("use", "i4"),
         ("options", "i4"),
         ("length", "i4"),  # of a record; the least, if it has variable fields
@@ -156,9 +160,17 @@ def plan(template: Template) -> Table:
         sizes[counters][totals] = meanings[counters][totals] = 0
     result["sides"] = 2 if sizes[REVERSE_PACKETS] or sizes[REVERSE_BYTES] else 1
     result["options"] = template.options
+    counted = sizes[: DST6 + 1].any() and sizes[counters].any()
     if template.options:
         result["use"] = OPTIONS if sizes[[RATE, TAKEN, BOOT]].any() else IGNORED
     else:
-        counted = sizes[: DST6 + 1].any() and sizes[counters].any()
         result["use"] = FLOW_RECORDS if counted or sizes[FRAME] else IGNORED
+    traits = dict(enumerate(sizes)) | {
+        VARIABLE_FIELDS: result["variables"],
+        TWO_SIDES: result["sides"] == 2,
+        TOTALS: TOTAL in meanings[[PACKETS, BYTES]],
+        FRAMES_ONLY: sizes[FRAME] and not counted,
+        NO_FLOWS: result["use"] != FLOW_RECORDS,
+    }
+    result["has"] = sum(1 << bit for bit, present in traits.items() if present)
     return result

@@ -43,12 +43,27 @@ UPDATE_SECONDS = 60.0
 """An ASA's update has the connection's start but only the last interval's bytes."""
 HOLD_BYTES_PER_STREAM = 1 << 20
 UNKNOWN_UNITS = 1 << 32
+ALWAYS = sum(1 << slot for slot in (e.SRC_PORT, e.DST_PORT, e.PROTO, e.PACKETS, e.BYTES))
+SELDOM = sum(
+    1 << bit
+    for bit in (
+        *(e.DURATION, e.BOOT, e.EVENT, e.TAKEN),
+        *(e.VARIABLE_FIELDS, e.TWO_SIDES, e.TOTALS, e.FRAMES_ONLY, e.NO_FLOWS),
+    )
+)
+"""Routers' usual templates have all of ALWAYS and none of SELDOM."""
 
 
 @inlined
-def _field(data: Octets, record: int, plan: Table, slot: int) -> int:
-    size = int(plan["size"][slot])
-    return read(data, record + int(plan["at"][slot]), size) if size else 0
+def _has(has: int, bit: int) -> bool:
+    return has >> bit & 1 != 0
+
+
+@inlined
+def _field(data: Octets, record: int, plan: Table, has: int, slot: int) -> int:
+    if not _has(has, slot):
+        return 0
+    return read(data, record + int(plan["at"][slot]), int(plan["size"][slot]))
 
 
 @inlined
@@ -100,20 +115,20 @@ def _age(value: int, meaning: int, exported: float, uptime_ms: int) -> float:
 
 @inlined
 def _times(
-    data: Octets, record: int, plan: Table, exported: float, uptime_ms: int
+    data: Octets, record: int, plan: Table, has: int, exported: float, uptime_ms: int
 ) -> tuple[float, float]:
     """How long before the export a flow ended, and how long it lasted."""
-    first, last = _field(data, record, plan, e.START), _field(data, record, plan, e.END)
-    if plan["size"][e.BOOT] and _field(data, record, plan, e.BOOT) > 0:
-        uptime_ms = (int(exported) * 1000 - _field(data, record, plan, e.BOOT)) & 0xFFFFFFFF
+    first, last = _field(data, record, plan, has, e.START), _field(data, record, plan, has, e.END)
+    if _has(has, e.BOOT) and _field(data, record, plan, has, e.BOOT) > 0:
+        uptime_ms = (int(exported) * 1000 - _field(data, record, plan, has, e.BOOT)) & 0xFFFFFFFF
     if uptime_ms < 0:  # MikroTik and SonicWall never say when they booted
-        uptime_ms = last if plan["size"][e.END] else first
+        uptime_ms = last if _has(has, e.END) else first
     began = _age(first, plan["meaning"][e.START], exported, uptime_ms)
     age = _age(last, plan["meaning"][e.END], exported, uptime_ms)
     duration = began - age
-    if plan["size"][e.DURATION]:
+    if _has(has, e.DURATION):
         unit = 1e-3 if plan["meaning"][e.DURATION] == e.MILLISECONDS else 1e-6
-        duration = _field(data, record, plan, e.DURATION) * unit
+        duration = _field(data, record, plan, has, e.DURATION) * unit
     duration = duration if duration > 0 else 0.0
     if age != age:
         age = began - duration if began == began else 0.0
@@ -121,14 +136,14 @@ def _times(
 
 
 @inlined
-def _stated_rate(data: Octets, record: int, plan: Table, exporter: Table) -> int:
+def _stated_rate(data: Octets, record: int, plan: Table, has: int, exporter: Table) -> int:
     """The rate in a record, or 0. Zero means unknown, and must not replace a known rate."""
-    rate = _field(data, record, plan, e.RATE)
-    taken = _field(data, record, plan, e.TAKEN) & 0xFFFFFFFF
+    rate = _field(data, record, plan, has, e.RATE)
+    taken = _field(data, record, plan, has, e.TAKEN) & 0xFFFFFFFF
     if rate == 0 and taken:
-        passed = _field(data, record, plan, e.PASSED) & 0xFFFFFFFF
-        population = _field(data, record, plan, e.POPULATION) & 0xFFFFFFFF
-        if plan["size"][e.PASSED] or population:
+        passed = _field(data, record, plan, has, e.PASSED) & 0xFFFFFFFF
+        population = _field(data, record, plan, has, e.POPULATION) & 0xFFFFFFFF
+        if _has(has, e.PASSED) or population:
             rate = ((population if population else taken + passed) + taken // 2) // taken
         else:
             rate = taken
@@ -139,12 +154,14 @@ def _stated_rate(data: Octets, record: int, plan: Table, exporter: Table) -> int
 
 
 @inlined
-def _address(data: Octets, record: int, plan: Table, side: int) -> tuple[np.uint64, np.uint64]:
+def _address(
+    data: Octets, record: int, plan: Table, has: int, side: int
+) -> tuple[np.uint64, np.uint64]:
     hi = lo = np.uint64(0)
-    if plan["size"][e.SRC6 + side]:
+    if _has(has, e.SRC6 + side):
         at = record + int(plan["at"][e.SRC6 + side])
         hi, lo = read_half(data, at), read_half(data, at + 8)
-    if plan["size"][e.SRC4 + side] and not (hi or lo):
+    if _has(has, e.SRC4 + side) and not (hi or lo):
         lo = np.uint64(V4_MAPPED | read(data, record + int(plan["at"][e.SRC4 + side]), 4))
     return hi, lo
 
@@ -176,12 +193,13 @@ def _unreported(
     return bool(row["packets"] or row["bytes"])
 
 
-@borrowing
+@inlined
 def _decode_set(
     data: Octets,
     record: int,
     end: int,
     plan: Table,
+    has: int,
     arrival: Table,
     stream: Table,
     exporter: Table,
@@ -209,19 +227,15 @@ def _decode_set(
     elif exporter["sole_rate"]:
         usual, origin = int(exporter["sole_rate"]), sampling.OF_EXPORTER
 
-    length, use, owner = int(plan["length"]), plan["use"], int(stream["exporter"])
-    states_rate = plan["size"][e.RATE] or plan["size"][e.TAKEN]
-    framed = plan["size"][e.FRAME] or plan["within"][e.FRAME] < 0
-    total = plan["meaning"][e.PACKETS] == e.TOTAL or plan["meaning"][e.BYTES] == e.TOTAL
-    counted = plan["size"][e.PACKETS] or plan["size"][e.BYTES] or plan["sides"] == 2
-    addressed = plan["size"][e.SRC4] + plan["size"][e.DST4]
-    addressed += plan["size"][e.SRC6] + plan["size"][e.DST6]
-    framed = framed and not (counted and addressed)
+    length, owner = int(plan["length"]), int(stream["exporter"])
+    use = int(plan["use"]) if _has(has, e.NO_FLOWS) else e.FLOW_RECORDS
+    states_rate = _has(has, e.RATE) or _has(has, e.TAKEN)
+    framed, total = _has(has, e.FRAMES_ONLY), _has(has, e.TOTALS)
     count, units, following = int(cursor["rows"]), 0, record
     rate, source, last_sampler, sampler_rate = usual, origin, -1, 0
     while following + length <= end:
         record, following = following, following + length
-        if plan["variables"]:
+        if _has(has, e.VARIABLE_FIELDS):
             following = _measure(data, record, end, plan)
             if following < 0:
                 arrival["malformed"] = 1
@@ -229,14 +243,14 @@ def _decode_set(
         units += 1
         if use == e.IGNORED:
             continue
-        stated = _stated_rate(data, record, plan, exporter) if states_rate else 0
-        sampler = _field(data, record, plan, e.SAMPLER)
-        in_if = _field(data, record, plan, e.IN_IF) & 0xFFFFFFFF
+        stated = _stated_rate(data, record, plan, has, exporter) if states_rate else 0
+        sampler = _field(data, record, plan, has, e.SAMPLER)
+        in_if = _field(data, record, plan, has, e.IN_IF) & 0xFFFFFFFF
         if use == e.OPTIONS:
-            if plan["size"][e.BOOT]:
-                stream["boot_ms"] = _field(data, record, plan, e.BOOT)
+            if _has(has, e.BOOT):
+                stream["boot_ms"] = _field(data, record, plan, has, e.BOOT)
             scope, which = sampling.WHOLE_STREAM, 0
-            if plan["size"][e.SAMPLER]:
+            if _has(has, e.SAMPLER):
                 scope, which = sampling.BY_SAMPLER, sampler
             elif in_if:
                 scope, which = sampling.BY_INTERFACE, in_if
@@ -246,7 +260,7 @@ def _decode_set(
                 cursor["notices"] += 1
             continue
 
-        if plan["size"][e.SAMPLER] and sampler != last_sampler:
+        if _has(has, e.SAMPLER) and sampler != last_sampler:
             last_sampler, sampler_rate = sampler, find(rates, number, sampling.BY_SAMPLER, sampler)
             if sampler_rate < 0 and origin != sampling.OF_DOMAIN:
                 sampler_rate = find(rates, owner, sampling.BY_EXPORTERS_SAMPLER, sampler)
@@ -257,16 +271,16 @@ def _decode_set(
             rate = find(rates, number, sampling.BY_INTERFACE, in_if)
         if rate <= 0:
             rate, source = usual, origin
-        age, duration = _times(data, record, plan, exported, uptime_ms)
+        age, duration = _times(data, record, plan, has, exported, uptime_ms)
         ended = exported - age
         if not (0 <= age <= MAX_AGE_SECONDS if live else 0 <= ended < 2.0**32):
             age = 0.0
-        out_if = _field(data, record, plan, e.OUT_IF) & 0xFFFFFFFF
+        out_if = _field(data, record, plan, has, e.OUT_IF) & 0xFFFFFFFF
 
         skipped = not framed
-        for side in range(1 if framed else int(plan["sides"])):
-            packets = _field(data, record, plan, e.PACKETS + side)
-            size = _field(data, record, plan, e.BYTES + side)
+        for side in range(2 if _has(has, e.TWO_SIDES) and not framed else 1):
+            packets = _field(data, record, plan, has, e.PACKETS + side)
+            size = _field(data, record, plan, has, e.BYTES + side)
             if not (packets or size or framed):
                 continue
             if packets < 0 or size < 0:  # 2**63 or more, which is dropped as implausible later
@@ -279,22 +293,22 @@ def _decode_set(
             if framed:
                 link = RAW_IP if plan["meaning"][e.FRAME] == e.IP_ONLY else ETHERNET
                 frame_at, frame_size = int(plan["at"][e.FRAME]), int(plan["size"][e.FRAME])
-                whole = _field(data, record, plan, e.FRAME_BYTES) & 0xFFFFFFFF
+                whole = _field(data, record, plan, has, e.FRAME_BYTES) & 0xFFFFFFFF
                 defer(row, record + frame_at, frame_size, link, whole)
                 count += 1
                 continue
-            row["src_hi"], row["src_lo"] = _address(data, record, plan, side)
-            row["dst_hi"], row["dst_lo"] = _address(data, record, plan, 1 - side)
-            row["src_port"] = _field(data, record, plan, e.SRC_PORT + side) & 0xFFFF
-            row["dst_port"] = _field(data, record, plan, e.DST_PORT - side) & 0xFFFF
-            row["proto"] = _field(data, record, plan, e.PROTO) & 0xFF
-            row["tcp_flags"] = _field(data, record, plan, e.FLAGS + side) & 0xFF
-            row["fragment"] = _field(data, record, plan, e.FRAGMENT) & 0x1FFF != 0
-            row["flows"] = max(1, _field(data, record, plan, e.FLOWS) & 0xFFFFFFFF)
+            row["src_hi"], row["src_lo"] = _address(data, record, plan, has, side)
+            row["dst_hi"], row["dst_lo"] = _address(data, record, plan, has, 1 - side)
+            row["src_port"] = _field(data, record, plan, has, e.SRC_PORT + side) & 0xFFFF
+            row["dst_port"] = _field(data, record, plan, has, e.DST_PORT - side) & 0xFFFF
+            row["proto"] = _field(data, record, plan, has, e.PROTO) & 0xFF
+            row["tcp_flags"] = _field(data, record, plan, has, e.FLAGS + side) & 0xFF
+            row["fragment"] = _field(data, record, plan, has, e.FRAGMENT) & 0x1FFF != 0
+            row["flows"] = max(1, _field(data, record, plan, has, e.FLOWS) & 0xFFFFFFFF)
             usable = bool(row["src_hi"] or row["src_lo"] or row["dst_hi"] or row["dst_lo"])
-            event = _field(data, record, plan, e.EVENT)
+            event = _field(data, record, plan, has, e.EVENT)
             if usable and (total or event):
-                identity = mix(mix(number, in_if), _field(data, record, plan, e.START))
+                identity = mix(mix(number, in_if), _field(data, record, plan, has, e.START))
                 usable = _unreported(row, identity, event, total, min(abs(ended), 1e12), seen)
             if usable:
                 skipped = False
@@ -390,10 +404,13 @@ def decode_netflow(
             if plan["use"] == e.FLOW_RECORDS and cursor["rows"] + most > len(rows):
                 cursor["resume"] = set_at
                 return NO_ROOM
-            _decode_set(
-                data, body, at, plan, arrival, stream, exporter,
-                rates, seen, rows, notices, cursor, live, trusted,
-            )  # fmt: skip
+            has = int(plan["has"])
+            rest = arrival, stream, exporter, rates, seen, rows, notices, cursor, live, trusted
+            if has & (ALWAYS | SELDOM) == ALWAYS:
+                # The same value, but the compiler now knows those bits, and drops their tests.
+                _decode_set(data, body, at, plan, has & ~SELDOM | ALWAYS, *rest)
+            else:
+                _decode_set(data, body, at, plan, has, *rest)
             if cursor["notices"]:
                 cursor["resume"] = at
                 return NEW_RATES
