@@ -62,7 +62,7 @@ class Trial(Served):
             playback.feed(batch)
         assert playback.engine.view().learning_progress == 1
         self.state.mkdir()
-        Snapshots(self.state, "engine").save(playback.engine.export())
+        Snapshots(self.state, "engine").save(playback.engine.export_parts())
         self._stack = ExitStack()
         self._stack.enter_context(self.inbox)
         self._stack.push(super().__exit__)

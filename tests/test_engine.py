@@ -5,8 +5,12 @@ from ipaddress import ip_network
 import numpy as np
 import pytest
 
+from prefixhunter.detect import saved
+from prefixhunter.detect.baselines import MEAN, VARIANCE
+from prefixhunter.detect.traffic import EVERY_LANE
 from prefixhunter.engine import Engine
 from prefixhunter.flows.batch import FlowBatch
+from prefixhunter.flows.leaves import Node
 from tests.detect.timeline import CARPET, HOST, NETWORK, START, Timeline, generator, seconds
 
 
@@ -42,6 +46,26 @@ def test_what_was_learnt_fits_other_networks(networks):
     assert restored.packets_per_second == pytest.approx(usual.packets_per_second, rel=1e-3)
     assert usual.packets_per_second > 0
     after.play(430).still_detects()
+
+
+def test_a_snapshot_taken_in_parts_learns_no_gap_from_the_ticks_between(monkeypatch):
+    monkeypatch.setattr(saved, "PART_POOLED", 8)
+    before, after, arrays = Timeline().play(400), Timeline(), {}
+    pooled = before.engine.traffic.pool.used
+    for part in before.engine.export_parts():
+        arrays |= part
+        before.play(before.now + 1)
+    assert before.now > 410
+    after.engine.restore(arrays)
+    assert after.engine.traffic.pool.used >= pooled
+    after.now = before.now
+    usual, restored = (
+        t.play(t.now + 20).engine.traffic.baselines.at(Node.of(NETWORK), EVERY_LANE)
+        for t in (before, after)
+    )
+    assert restored[0, MEAN] == pytest.approx(usual[0, MEAN], rel=0.01)
+    assert restored[0, VARIANCE] == pytest.approx(usual[0, VARIANCE], rel=0.2)
+    after.still_detects()
 
 
 def test_a_newly_monitored_prefix_is_learnt_first():

@@ -1,6 +1,6 @@
 """The engine: summaries and stream time in, events out. It has no clock, no I/O and no threads."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -154,7 +154,13 @@ class Engine:
 
     def export(self) -> dict[str, Table]:
         """What was learnt, as copies. Open incidents are not part of it: see `adopt`."""
-        return {"step": np.array(self._step), **saved.export(self.traffic), **self._bursts.export()}
+        return {name: array for part in self.export_parts() for name, array in part.items()}
+
+    def export_parts(self) -> Iterator[dict[str, Table]]:
+        """The same arrays, a few at a time. The engine may run on between one part and the next."""
+        parts = saved.export(self.traffic)
+        yield {"step": np.array(self._step), **next(parts), **self._bursts.export()}
+        yield from parts
 
     def restore(self, arrays: Mapping[str, Table]) -> None:
         """Into a new engine. Raises ValueError if the arrays were learnt with another tick."""

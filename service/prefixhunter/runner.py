@@ -121,6 +121,12 @@ class Runner:
         self._wake.put(None)
         return future
 
+    def stream(self, question: Callable[["Engine"], Iterator[T]]) -> Iterator[T]:
+        """Wait for each item of a long answer in turn. The engine works on between them."""
+        items = self.query(question).result()
+        while (item := self.query(lambda _: next(items, None)).result()) is not None:
+            yield item
+
     def command(self, order: Callable[["Engine"], list[Event]]) -> Future[list[Event]]:
         """A query whose events are published, and whose effect is in the view when it returns."""
         return self.query(lambda engine: self._publish(order(engine)))

@@ -28,7 +28,7 @@ def same(arrays, wanted):
 def saved(tmp_path):
     saved = Snapshots(tmp_path, "engine")
     assert saved.load() is None
-    assert saved.save(state(1)) and saved.save(state(2))
+    assert saved.save([state(1)]) and saved.save([state(2)])
     return saved
 
 
@@ -47,7 +47,7 @@ def test_a_damaged_snapshot_never_displaces_the_sound_one(saved):
     saved.latest.write_bytes(b"rubbish")
     saved.load()
     assert "engine.npz is damaged" in saved.notice and "the one before" in saved.notice
-    saved.save(state(3))
+    saved.save([state(3)])
     saved.latest.unlink()
     assert same(saved.load(), state(1))
 
@@ -55,7 +55,7 @@ def test_a_damaged_snapshot_never_displaces_the_sound_one(saved):
 def test_a_newer_format_is_refused_untouched(saved, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(snapshots, "FORMAT", snapshots.FORMAT + 1)
-        saved.save(state(3))
+        saved.save([state(3)])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(StateError, match="newer prefixhunter"):
         saved.load()
@@ -64,15 +64,15 @@ def test_a_newer_format_is_refused_untouched(saved, monkeypatch, tmp_path):
 
 def test_a_failed_save_costs_nothing(saved, tmp_path):
     with full_disk():
-        worked = saved.save(state(3))
+        worked = saved.save([state(3)])
     assert not worked and "cannot write" in saved.problem
     assert len(list(tmp_path.iterdir())) == 2 and same(saved.load(), state(2))
-    assert saved.save(state(4)) and saved.problem is None
+    assert saved.save([state(4)]) and saved.problem is None
 
 
 def test_objects_are_not_pickled(saved):
     with pytest.raises(ValueError, match="allow_pickle"):
-        saved.save({"objects": np.array([{}])})
+        saved.save([{"objects": np.array([{}])}])
 
 
 def test_a_folder_has_one_user_at_a_time(tmp_path):

@@ -42,4 +42,4 @@ class Inputs:
 
     def save(self) -> None:
         if self._settings.udp:
-            self.templates.save(self.decoder.export())
+            self.templates.save([self.decoder.export()])

@@ -85,7 +85,7 @@ class Service:
             expectations = [*self.store.expectations.all().values()]
             self.runner.command(lambda own: own.set_expectations(expectations))
             self.runner.start()
-            started.callback(lambda: self._snapshots.save(engine.export()))
+            started.callback(lambda: self._snapshots.save(engine.export_parts()))
             started.callback(self.runner.stop)
             started.callback(self._outputs.stop)
             started.callback(lambda: self.runner.query(Engine.view).result())  # drains the intake
@@ -271,7 +271,7 @@ class Service:
             try:
                 if due or (view.learning_progress >= 1 and not learnt):
                     saved_at, saved_records, learnt = now, records, view.learning_progress >= 1
-                    self._snapshots.save(self.runner.query(Engine.export).result())
+                    self._snapshots.save(self.runner.stream(Engine.export_parts))
                     self._inputs.save()
                 if now - maintained_at >= MAINTENANCE_SECONDS:
                     maintained_at = now

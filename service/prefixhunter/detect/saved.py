@@ -1,6 +1,6 @@
 """What was learnt, as named arrays. Series are keyed by prefix, so they fit other networks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,18 +13,18 @@ from prefixhunter.tree.series import Slots
 
 Arrays = Mapping[str, Table]
 
+KEY = ("first", "height", "lane")
+PART_SERIES, PART_POOLED = 1 << 14, 256
+"""A part holds at most 3 MB of series, and 2 MB of the pool."""
 REFILL_SECONDS = 180
 """Long records under way are not saved. Until their successors have come, a dip is no drop."""
 
 
-def export(traffic: LiveTraffic) -> dict[str, Table]:
-    tree, pool = traffic.tree, traffic.pool
-    slots = np.flatnonzero(tree.counters["height"][: tree.used] != FREE)
-    rows = np.flatnonzero(pool.members["slot"][: pool.used] >= 0)
-    members = pool.members[rows]
-    members["slot"] = slots.searchsorted(members["slot"])
+def export(traffic: LiveTraffic) -> Iterator[dict[str, Table]]:
+    """In parts of a few megabytes, between which the traffic may go on."""
+    tree = traffic.tree
     fresh = [(*node, until) for node, until in traffic.fresh.items()]
-    return {
+    yield {
         "tick_seconds": np.array(traffic.settings.tick),
         "tick": np.array(tree.tick),
         "hour": np.array(traffic.hour),
@@ -32,16 +32,33 @@ def export(traffic: LiveTraffic) -> dict[str, Table]:
         "tick_ends": traffic.inspector.tick_ends.copy(),
         "roots": np.array(tree.roots, np.uint64),
         "fresh": np.array(fresh, np.uint64).reshape(-1, 3),
-        **{f"series.{name}": column[slots] for name, column in _columns(traffic).items()},
-        **{f"series.{key}": tree.counters[key][slots] for key in ("first", "height", "lane")},
-        "series.baseline": take(traffic.baselines.table, slots),
-        "pool.members": members,
-        "pool.rings": pool.rings[rows],
-        "pool.hours": pool.hours[:, rows],
         **{f"feeds.{name}": array for name, array in traffic.feeds.export().items()},
         **{f"{name}.histogram": c.histogram.copy() for name, c in calibrations(traffic).items()},
         **{f"{name}.blocks": c.blocks.copy() for name, c in calibrations(traffic).items()},
         **{f"{name}.levels": c.levels.copy() for name, c in calibrations(traffic).items()},
+    }
+    done = number = 0
+    while done < tree.used:
+        slots = np.arange(done, min(done + PART_SERIES, tree.used))
+        slots = slots[np.cumsum(traffic.pool.rows[slots] > 0) <= PART_POOLED]
+        part = _export_series(traffic, slots[tree.counters["height"][slots] != FREE])
+        yield {f"series{number}.{name}": array for name, array in part.items()}
+        done, number = done + len(slots), number + 1
+
+
+def _export_series(traffic: LiveTraffic, slots: Slots) -> dict[str, Table]:
+    tree, pool = traffic.tree, traffic.pool
+    rows = pool.rows_of(slots)
+    members = pool.members[rows]
+    members["slot"] = slots.searchsorted(members["slot"])
+    return {
+        "tick": np.array(tree.tick),
+        **{key: tree.counters[key][slots] for key in KEY},
+        **{name: column[slots] for name, column in _columns(traffic).items()},
+        "baseline": take(traffic.baselines.table, slots),
+        "members": members,
+        "rings": pool.rings[rows],
+        "hours": pool.hours[:, rows],
     }
 
 
@@ -50,24 +67,15 @@ def restore(traffic: LiveTraffic, arrays: Arrays) -> None:
     if (saved := float(arrays["tick_seconds"])) != traffic.settings.tick:
         raise ValueError(f"it was learnt with a tick of {saved:g} s")
     tree, pool, tick = traffic.tree, traffic.pool, int(arrays["tick"])
-    slots = tree.resume(tick, *(arrays[f"series.{key}"] for key in ("first", "height", "lane")))
-    kept = slots >= 0
-    for name, column in _columns(traffic).items():
-        column[slots[kept]] = arrays[f"series.{name}"][kept]
-    traffic.baselines.table[slots[kept]] = take(arrays["series.baseline"], kept)
-    _sum_new_ancestors(traffic, slots[kept])
-
-    members = arrays["pool.members"].copy()
-    members["slot"] = slots[members["slot"]]
-    rows = np.flatnonzero(members["slot"] >= 0)
-    pool.used, pool.changes = len(rows), 1
-    pool.members[: pool.used] = members[rows]
-    pool.rows[members["slot"][rows]] = np.arange(1, pool.used + 1)
-    pool.rings[: pool.used] = arrays["pool.rings"][rows]
-    pool.hours[:, : pool.used] = arrays["pool.hours"][:, rows]
-    refilled = tick + traffic.ticks(REFILL_SECONDS)
-    pool.postpone(members["slot"][rows], "steady_from", refilled)
-    pool.postpone(members["slot"][rows], "plain_from", tick)
+    tree.resume(tick)
+    restored = [np.zeros(0, np.int32)]
+    while f"{(part := f'series{len(restored) - 1}.')}tick" in arrays:
+        own = {name.removeprefix(part): arrays[name] for name in arrays if name.startswith(part)}
+        restored.append(_restore_series(traffic, own))
+    _sum_new_ancestors(traffic, np.concatenate(restored))
+    pooled = pool.members["slot"][: pool.used]
+    pool.postpone(pooled, "steady_from", tick + traffic.ticks(REFILL_SECONDS))
+    pool.postpone(pooled, "plain_from", tick)
 
     traffic.hour, traffic.sampling_rate = int(arrays["hour"]), float(arrays["sampling_rate"])
     traffic.inspector.tick_ends[:] = arrays["tick_ends"]
@@ -81,6 +89,34 @@ def restore(traffic: LiveTraffic, arrays: Arrays) -> None:
     known = [Node(*root) for root in arrays["roots"].tolist()]
     for root in sorted(set(tree.roots) - set(known)):
         traffic.fresh |= dict.fromkeys(_outside(root, known), tick + LEARNING_TICKS)
+
+
+def _restore_series(traffic: LiveTraffic, part: Arrays) -> Slots:
+    """A part that was taken some ticks after the first is moved back by as many."""
+    tree, pool = traffic.tree, traffic.pool
+    slots, late = tree.make(*(part[key] for key in KEY)), int(part["tick"]) - tree.tick
+    kept = slots >= 0
+    for name, column in _columns(traffic).items():
+        column[slots[kept]] = part[name][kept]
+    tree.spread["sampled_at"][slots[kept]] -= late
+    traffic.baselines.table[slots[kept]] = _earlier(take(part["baseline"], kept), late)
+
+    members = _earlier(part["members"].copy(), late)
+    members["slot"] = own = slots[members["slot"]]
+    new = np.flatnonzero((own >= 0) & (pool.rows[own] == 0))[: len(pool.members) - pool.used]
+    rows = pool.used + np.arange(len(new))
+    pool.members[rows], pool.rows[own[new]] = members[new], rows + 1
+    pool.rings[rows] = np.roll(part["rings"][new], -late, axis=1)
+    pool.hours[:, rows] = part["hours"][:, new]
+    pool.used, pool.changes = pool.used + len(new), pool.changes + 1
+    return slots[kept]
+
+
+def _earlier(table: Table, ticks: int) -> Table:
+    for name in table.dtype.names or ():
+        if name.endswith(("_at", "_from", "_until")):
+            table[name] -= ticks
+    return table
 
 
 def _columns(traffic: LiveTraffic) -> dict[str, Table]:

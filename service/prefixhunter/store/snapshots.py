@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,12 @@ class Snapshots:
         self.notice: str | None = None
         """What `load` found damaged, and what it did instead."""
 
-    def save(self, arrays: Arrays) -> bool:
+    def save(self, parts: Iterable[Arrays]) -> bool:
         """Blocks, so keep it off the engine's thread. A failure leaves both snapshots whole."""
         partial = self.latest.with_suffix(".partial")
         try:
             with partial.open("wb") as file:
-                _write(file, arrays)
+                _write(file, parts)
                 file.flush()
                 os.fsync(file.fileno())
             with suppress(FileNotFoundError):
@@ -54,12 +54,12 @@ class Snapshots:
         self.problem = None
         return True
 
-    def load(self) -> dict[str, NDArray[Any]] | None:
+    def load(self) -> Arrays | None:
         """The newest sound snapshot, or None. Raises StateError if a newer version wrote it."""
         arrays, damaged = None, []
         for path in filter(Path.exists, (self.latest, self.previous)):
             try:
-                arrays = _read(path)
+                arrays = _Stored(path)
                 break
             except StateError:
                 raise
@@ -79,21 +79,34 @@ class Snapshots:
         return arrays
 
 
-def _write(file: Any, arrays: Arrays) -> None:
+def _write(file: Any, parts: Iterable[Arrays]) -> None:
+    names = []
     with ZipFile(file, "w") as archive:
-        archive.writestr(MANIFEST, orjson.dumps({"format": FORMAT, "arrays": list(arrays)}))
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+        for part in parts:
+            for name, array in part.items():
+                names.append(name)
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+        archive.writestr(MANIFEST, orjson.dumps({"format": FORMAT, "arrays": names}))
 
 
-def _read(path: Path) -> dict[str, NDArray[Any]]:
-    with ZipFile(path) as archive:
+class _Stored(Arrays):
+    """A snapshot that was checked whole. Each array is read when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._archive = archive = ZipFile(path)
         manifest = orjson.loads(archive.read(MANIFEST))
         refuse_newer(path, manifest["format"], FORMAT)
         if member := archive.testzip():
             raise ValueError(f"bad checksum for {member}")
-        return {
-            name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
-            for name in manifest["arrays"]
-        }
+        self._members = {name: archive.getinfo(f"{name}.npy") for name in manifest["arrays"]}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        with self._archive.open(self._members[name]) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)

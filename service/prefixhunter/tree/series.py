@@ -213,10 +213,14 @@ class PrefixTree:
         self._free[: len(free)], self._state["free"] = free, len(free)
         self._reindex(len(self._index))
 
-    def resume(self, tick: int, first: Table, height: Table, lane: Table) -> Slots:
-        """Make series in a new tree; -1 for one outside the roots, or that it has no place for."""
+    def resume(self, tick: int) -> None:
+        """Set the tick of a new tree."""
         self._state["tick"] = self.tick = tick
-        self._reindex(max(len(self._index), 1 << (4 * len(first)).bit_length()))
+
+    def make(self, first: Table, height: Table, lane: Table) -> Slots:
+        """Find or make series; -1 for one outside the roots, or that there is no place for."""
+        if (size := 1 << (3 * (self.used + len(first))).bit_length()) > len(self._index):
+            self._reindex(size)
         return counting.ensure(
             first, height, lane, self._state, self._index, self.counters, self.spread, self._free,
             self._missed, self._roots, STRIDE,
