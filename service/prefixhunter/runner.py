@@ -1,6 +1,7 @@
 """The one thread that owns the engine. Every other thread queues records and questions for it."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -35,6 +36,12 @@ FAULT_SECONDS = 60.0
 """How long a fault of the engine counts against health, and the least time between two logs."""
 STALL_SECONDS = 60.0
 """Above the first run's compilation on a slow machine."""
+
+
+def turn_seconds(tick: float) -> float:
+    """The engine's thread wakes at each multiple of this on the wall clock: a step, or a part."""
+    step = tick / STEPS_PER_TICK
+    return step / math.ceil(step / LONGEST_PAUSE_SECONDS)
 
 
 class Overloaded(Exception):
@@ -150,11 +157,10 @@ class Runner:
         return []
 
     def _run(self) -> None:
-        closed = False
+        closed, turn = False, turn_seconds(self.settings.tick)
         while not closed:
-            to_next_step = self._step_seconds - time.time() % self._step_seconds
             with suppress(Empty):
-                self._wake.get(timeout=min(to_next_step, LONGEST_PAUSE_SECONDS))
+                self._wake.get(timeout=turn - time.time() % turn)
                 while True:
                     self._wake.get_nowait()
             with self._lock:

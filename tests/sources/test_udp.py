@@ -12,7 +12,7 @@ from prefixhunter.sources import receivers, udp
 from tests.flows.wire import crafted as c
 
 
-@pytest.fixture(params=[receivers.make_receiver, lambda: receivers.receive_one_by_one])
+@pytest.fixture(params=[receivers.make_receiver, receivers.PlainReceiver])
 def listen(request, monkeypatch):
     monkeypatch.setattr(udp, "make_receiver", request.param)
 

@@ -21,7 +21,8 @@ class Inputs:
         self._started = ExitStack()
         self.templates = Snapshots(settings.state, "templates")
         self.decoder = Decoder(settings.wire, live=settings.clock == "wall")
-        self.udp = UdpListener([*map(split_address, settings.udp)], self.decoder, sink)
+        addresses = [*map(split_address, settings.udp)]
+        self.udp = UdpListener(addresses, self.decoder, sink, settings.tick)
         self.kafka = KafkaSource(settings.kafka, settings.input, sure_sink or sink)
 
     def start(self) -> None:

@@ -143,9 +143,9 @@ def _catch_up(
             while up >= 0:
                 base.held_until = max(base.held_until, table[up].held_until)
                 up = counters[up].parent if table[up].season == 0 else np.int32(-1)
-        gap = tick - 1 - base.learnt_at
+        gap = max(tick - 1 - base.learnt_at, 0)
         base.learnt_at = tick
-        zeros = gap * (gap > 0) * (base.held_until <= tick - gap)
+        zeros = gap * (base.held_until <= tick - gap)
         zeros *= counters[slot].exporters & absent == 0
         share = zeros / max(base.weight + zeros, 1)
         base.weight, keep = min(base.weight + zeros, memory), 1 - share

@@ -1,5 +1,6 @@
 """The flows behind a detection: a ring of the latest cells, and what a sample of them shows."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ from prefixhunter.model import moment
 
 KEPT = 1 << 17
 """Cells in the ring. Remote addresses can be spoofed, so they are kept nowhere else."""
+MOST_WAITING = 128
 SAMPLE = 2000
 TOP = 5
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -28,9 +30,24 @@ class FlowLog:
     def __init__(self) -> None:
         self._cells = np.zeros(KEPT, CELL)
         self._opaque = self._cells.view(f"V{CELL.itemsize}")
-        self._written = 0
+        self._written = self._unwritten = 0
+        self._waiting: deque[Table] = deque()
 
     def add(self, cells: Table) -> None:
+        """Most cells are never asked for, so large tables are only kept, and must not change."""
+        self._waiting.append(cells)
+        self._unwritten += len(cells)
+        while self._unwritten - len(self._waiting[0]) >= KEPT:
+            self._unwritten -= len(self._waiting.popleft())
+        if len(self._waiting) > MOST_WAITING:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        while self._waiting:
+            self._write(self._waiting.popleft())
+        self._unwritten = 0
+
+    def _write(self, cells: Table) -> None:
         rows = cells[-KEPT:].view(self._opaque.dtype)
         at = self._written % KEPT
         head = min(len(rows), KEPT - at)
@@ -41,6 +58,7 @@ class FlowLog:
 
     def sample(self, node: Node, lanes: Iterable[int], from_step: int) -> Table:
         """The latest cells of a node in some lanes, at most SAMPLE."""
+        self._catch_up()
         wanted = sum(1 << lane for lane in set(lanes))
         found = np.empty(SAMPLE, np.int64)
         count = _latest(

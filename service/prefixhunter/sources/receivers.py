@@ -7,8 +7,8 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from prefixhunter.flows.wire.octets import Octets, read
 from prefixhunter.kernel import borrowing
 
 BATCH = 1024
-"""The most datagrams in one read; also the kernel's limit for recvmmsg."""
+"""The most datagrams that are decoded together; also the kernel's limit for recvmmsg."""
 MAX_DATAGRAM_BYTES = 65_535
 NAME_BYTES, SOCKADDR_IN_BYTES = 32, 16
 FIRST_BYTES = 2048 + 64
@@ -40,19 +40,36 @@ MESSAGE = np.dtype(
 """struct mmsghdr."""
 
 
-def make_receiver() -> Callable[[socket.socket], Arrivals]:
-    """For non-blocking sockets. What a call returns is valid until the next."""
-    return BulkReceiver() if sys.platform == "linux" else receive_one_by_one
+class Receiver(Protocol):
+    """Gathers up to BATCH datagrams from one non-blocking socket."""
+
+    def gather(self) -> int:
+        """Read what waits, as far as there is room. Returns how many that was."""
+
+    def take(self) -> Arrivals:
+        """All that was gathered. It is valid until the next call of `gather`."""
 
 
-def receive_one_by_one(sock: socket.socket) -> Arrivals:
-    datagrams: list[tuple[bytes, str, int, float]] = []
-    now = time.time()
-    with suppress(BlockingIOError):
-        while len(datagrams) < BATCH:
-            payload, source = sock.recvfrom(MAX_DATAGRAM_BYTES)
-            datagrams.append((payload, source[0], source[1], now))
-    return Arrivals.pack(datagrams)
+def make_receiver(sock: socket.socket) -> Receiver:
+    return BulkReceiver(sock) if sys.platform == "linux" else PlainReceiver(sock)
+
+
+class PlainReceiver:
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._datagrams: list[tuple[bytes, str, int, float]] = []
+
+    def gather(self) -> int:
+        before, now = len(self._datagrams), time.time()
+        with suppress(BlockingIOError):
+            while len(self._datagrams) < BATCH:
+                payload, source = self._socket.recvfrom(MAX_DATAGRAM_BYTES)
+                self._datagrams.append((payload, source[0], source[1], now))
+        return len(self._datagrams) - before
+
+    def take(self) -> Arrivals:
+        datagrams, self._datagrams = self._datagrams, []
+        return Arrivals.pack(datagrams)
 
 
 @borrowing
@@ -71,12 +88,14 @@ def _describe(data: Octets, names: Octets, messages: Table, arrivals: Table, now
             arrival["source_lo"] = read(names, name + 16, 8)
         else:
             arrival["source_lo"] = V4_MAPPED | read(names, name + 4, 4)
+        messages[n]["name_size"] = NAME_BYTES
 
 
 class BulkReceiver:
     """One system call for a batch, without the GIL. Only pages that get written take memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket, self._held = sock, 0
         self._call = ctypes.CDLL(None, use_errno=True).recvmmsg
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         self._call.argtypes = integer, pointer, ctypes.c_uint, integer, pointer
@@ -92,14 +111,18 @@ class BulkReceiver:
         self._messages["name"] = self._names.ctypes.data + slots * NAME_BYTES
         self._messages["vectors"] = self._vectors.ctypes.data + slots * self._vectors.strides[0]
         self._messages["vector_count"] = 2
-        self._name_sizes = self._messages["name_size"]
+        self._messages["name_size"] = NAME_BYTES
         self._address = self._messages.ctypes.data
 
-    def __call__(self, sock: socket.socket) -> Arrivals:
-        self._name_sizes.fill(NAME_BYTES)
-        count = self._call(sock.fileno(), self._address, BATCH, 0, None)
+    def gather(self) -> int:
+        free = self._address + self._held * MESSAGE.itemsize
+        count: int = self._call(self._socket.fileno(), free, BATCH - self._held, 0, None)
         if count < 0 and (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
             raise OSError(code, os.strerror(code))
-        table = np.zeros(max(count, 0), ARRIVAL)
+        self._held += max(count, 0)
+        return max(count, 0)
+
+    def take(self) -> Arrivals:
+        table, self._held = np.zeros(self._held, ARRIVAL), 0
         _describe(self._data, self._names, self._messages, table, time.time())
         return Arrivals(self._data, table)

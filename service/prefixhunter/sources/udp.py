@@ -15,13 +15,13 @@ from prefixhunter.flows.batch import FlowBatch
 from prefixhunter.flows.wire import decoder as decoding
 from prefixhunter.flows.wire.decoder import Decoder
 from prefixhunter.flows.wire.health import SocketHealth
-from prefixhunter.runner import Overloaded
+from prefixhunter.runner import Overloaded, turn_seconds
 from prefixhunter.sources.receivers import BATCH, make_receiver
 
 log = logging.getLogger(__name__)
 
-PAUSE_SECONDS = 0.05
-"""Between reads, so that each is worth its fixed cost. It is less than a step of the engine."""
+LEAD_SHARE = 0.05
+"""Records are handed on this much of a turn before the engine's, so that they are in time."""
 SHORTEST_PAUSE_SECONDS = 0.002
 """The pause shrinks while it gathers more than one batch, which leaves the buffer for stalls."""
 PEAK_BYTES_PER_SECOND = 200e6
@@ -37,16 +37,15 @@ def warm_up() -> None:
     """Compile or load the kernels, so that the first datagrams do not wait for them."""
     decoding.warm_up()
     with socket.socket(type=socket.SOCK_DGRAM) as unbound:
-        unbound.setblocking(False)
-        make_receiver()(unbound)
+        make_receiver(unbound).take()
 
 
 class _Port:
     """One socket and its counters."""
 
     def __init__(self, sock: socket.socket, wanted_bytes: int) -> None:
-        self.socket = sock
-        self.datagrams = self.overload_drops = 0
+        self.socket, self.receiver = sock, make_receiver(sock)
+        self.datagrams = self.held = self.overload_drops = 0
         self._kernel_drops: int | None = None
         sock.setblocking(False)
         for option in [SO_RCVBUFFORCE] * (sys.platform == "linux") + [socket.SO_RCVBUF]:
@@ -92,11 +91,12 @@ class UdpListener:
         addresses: Sequence[tuple[str, int]],
         decoder: Decoder,
         sink: Callable[[FlowBatch], None],
+        tick: float = 1.0,
     ) -> None:
         self.addresses = list(addresses)
         """Once started, with the ports that were really bound."""
         self._decoder = decoder
-        self._sink = sink
+        self._sink, self._turn_seconds = sink, turn_seconds(tick)
         self._ports: list[_Port] = []
         self._resources = ExitStack()
         self._stopping = threading.Event()
@@ -110,7 +110,6 @@ class UdpListener:
             self._ports = [self._bind(host, port, resources) for host, port in self.addresses]
             self.addresses = [port.address for port in self._ports]
             warm_up()
-            self._receive = make_receiver()
             selector = resources.enter_context(selectors.DefaultSelector())
             alarm, bell = map(resources.enter_context, socket.socketpair())
             for sock in (alarm, *(port.socket for port in self._ports)):
@@ -144,37 +143,63 @@ class UdpListener:
         return _Port(sock, self._decoder.settings.receive_buffer_bytes)
 
     def _run(self, selector: selectors.BaseSelector) -> None:
+        """Decoding has a fixed cost, so it waits for a full batch or for the engine's next turn."""
         smallest = min(port.buffer_bytes for port in self._ports)
-        pause = longest = min(PAUSE_SECONDS, smallest / PEAK_BYTES_PER_SECOND)
+        pause = longest = min(self._turn_seconds, smallest / PEAK_BYTES_PER_SECOND)
+        due, gathered = 0.0, 0
         while not self._stopping.is_set():
-            most = self._read_all()
-            if most == 0:
+            gathered += max(map(self._gather, self._ports))
+            if (now := time.monotonic()) >= due and not gathered + self._held():
                 selector.select()
-            elif most == BATCH:
-                pause = max(pause * 0.7, SHORTEST_PAUSE_SECONDS)
-            else:
-                time.sleep(pause)
-                pause = min(pause * 1.05, longest)
+                due = self._next_turn()
+                continue
+            full = self._held() == BATCH
+            self._hand_on(BATCH if now < due else 1)
+            if now >= due:
+                due = self._next_turn()
+            if not full:
+                pause *= 0.7 if gathered >= BATCH else 1.05
+                pause, gathered = min(max(pause, SHORTEST_PAUSE_SECONDS), longest), 0
+                time.sleep(min(pause, max(due - time.monotonic(), 0)))
         for _ in range(MAX_DRAIN_BATCHES):
-            if self._read_all() < BATCH:
+            for port in self._ports:
+                self._gather(port)
+            full = self._held() == BATCH
+            self._hand_on(1)
+            if not full:
                 break
 
-    def _read_all(self) -> int:
-        """One batch from each socket. Returns the most datagrams that any had."""
-        return max(map(self._read, self._ports))
+    def _next_turn(self) -> float:
+        """On the monotonic clock. The engine's turns are on the wall clock."""
+        turn = self._turn_seconds
+        return time.monotonic() + turn - (time.time() + LEAD_SHARE * turn) % turn
 
-    def _read(self, port: _Port) -> int:
-        count = 0
+    def _held(self) -> int:
+        return max(port.held for port in self._ports)
+
+    def _gather(self, port: _Port) -> int:
         try:
-            arrivals = self._receive(port.socket)
-            count = len(arrivals.table)
-            if count and len(batch := self._decoder.decode(arrivals)):
-                self._sink(batch)
-        except Overloaded:
-            port.overload_drops += len(batch)
-        except Exception:
-            if time.monotonic() - self._logged > LOG_SECONDS:
-                self._logged = time.monotonic()
-                log.exception("a batch of %d datagrams was lost", count)
-        port.datagrams += count
+            count = port.receiver.gather()
+        except OSError:
+            self._log("reading a socket failed")
+            return 0
+        port.held += count
         return count
+
+    def _hand_on(self, least: int) -> None:
+        """Decode the datagrams of each socket that has at least so many."""
+        for port in self._ports:
+            if port.held >= least:
+                try:
+                    if len(batch := self._decoder.decode(port.receiver.take())):
+                        self._sink(batch)
+                except Overloaded:
+                    port.overload_drops += len(batch)
+                except Exception:
+                    self._log(f"a batch of {port.held} datagrams was lost")
+                port.datagrams, port.held = port.datagrams + port.held, 0
+
+    def _log(self, failure: str) -> None:
+        if time.monotonic() - self._logged > LOG_SECONDS:
+            self._logged = time.monotonic()
+            log.exception("%s", failure)
