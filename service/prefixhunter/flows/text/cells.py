@@ -11,7 +11,7 @@ from numpy import uint64 as at  # an unsigned index spares Numba the test for a 
 from numpy.typing import NDArray
 
 from prefixhunter.flows.batch import V4_MAPPED
-from prefixhunter.kernel import inlined, kernel
+from prefixhunter.kernel import borrowing, inlined, kernel
 
 Array = NDArray[Any]
 _int: Any = np.int64  # `int` would leave a byte unsigned
@@ -60,6 +60,19 @@ def zone_table(name: str) -> Array:
                 low, high = (middle, high) if offset(middle) == before else (low, middle)
             changes.append((high + max(before, after), after))  # a repeated hour is the first
     return np.array(changes).T.copy()
+
+
+@borrowing
+def place_views(views: Array, starts: Array, spans: Array) -> None:
+    """Where Arrow's string views point, in a text made of them and then of their buffers.
+
+    A view is a length, then either 12 bytes of text, or a prefix, a buffer and an offset.
+    """
+    for row in range(len(views)):
+        length, buffer, offset = views[at(row), 0], views[at(row), 2], views[at(row), 3]
+        outside = starts[min(at(buffer), at(len(starts) - 1))] + offset
+        spans[at(row), 0] = first = 16 * row + 4 + (outside - 16 * row - 4) * (length > 12)
+        spans[at(row), 1] = first + length
 
 
 @inlined

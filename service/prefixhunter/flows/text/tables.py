@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from prefixhunter.flows.batch import InputTooLarge, Parsed, UnreadableInput
 from prefixhunter.flows.text import bombs
-from prefixhunter.flows.text.cells import ADDRESS, PRESENCE, WORD, Array, Cells
+from prefixhunter.flows.text.cells import ADDRESS, PRESENCE, WORD, Array, Cells, place_views
 from prefixhunter.flows.text.settings import InputSettings
 from prefixhunter.flows.text.sheet import Sheet
 from prefixhunter.flows.text.vocabulary import Vocabulary, vocabulary_for
@@ -187,15 +188,11 @@ def _cells(array: Any) -> Cells:
     size, (_, index, *texts) = len(strings), strings.buffers()
     spans = np.zeros((max(size, 1), 2), np.int32)
     text: Any = b""
-    if size and strings.type in _VIEWS:  # length, then 12 bytes of text or prefix, buffer, offset
+    if size and strings.type in _VIEWS:
         views = np.frombuffer(index, np.int32, 4 * size, 16 * strings.offset).reshape(-1, 4)
         text = b"".join([views.data, *(part or b"" for part in texts)])
-        starts = np.cumsum([views.nbytes, *(len(part or b"") for part in texts)], dtype=np.int32)
-        lengths, _, buffers, offsets = views.T.copy()
-        inside = np.arange(4, views.nbytes, 16, dtype=np.int32)
-        outside = starts.take(buffers, mode="clip") + offsets
-        spans[:, 0] = firsts = inside + (outside - inside) * (lengths > 12)  # `where` would branch
-        spans[:, 1] = firsts + lengths
+        starts = accumulate((len(part or b"") for part in texts), initial=views.nbytes)
+        place_views(views, np.array([*starts]), spans)
     elif size:
         offsets = np.frombuffer(index, _OFFSETS[strings.type], strings.offset + size + 1)
         spans[:, 0], spans[:, 1] = offsets[-size - 1 : -1], offsets[-size:]
