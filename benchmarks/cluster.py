@@ -268,6 +268,28 @@ def stall_a_site(cluster, traffic, target):
     )
 
 
+def kill_the_broker(cluster, traffic, target):
+    before, servers = {d.id for d in cluster.alarms()}, cluster.nats.servers.values()
+    for server in servers:
+        server.stop()
+    flood = traffic.launch("udp_flood", time.time() + 5, 40, target)
+    time.sleep(20)
+    for server in servers:
+        server.start()
+    back = time.time()
+    wait_for(lambda: [d for d in cluster.alarms() if d.prefix.overlaps(target)])
+    delay = time.time() - back
+    wait_for(lambda: all(d.ended_at for d in cluster.alarms() if d.prefix.overlaps(target)))
+    new = [d for d in cluster.alarms() if d.id not in before]
+    rates = [d.observed.packets_per_second for d in new if d.prefix.overlaps(target)]
+    print(
+        f"killed every NATS server for 20 s: a flood that began then showed {delay:.1f} s after "
+        f"their return, in {len(rates)} alarm, at {max(rates) / flood.packets_per_second:.1f} "
+        f"times its rate; {len(new) - len(rates)} other alarms",
+        flush=True,
+    )
+
+
 def failures(args):
     traffic = Traffic(TrafficSettings(seed=args.seed))
     layout = Layout(DEFAULT_NETWORKS, ClusterSettings().shards)
@@ -284,6 +306,7 @@ def failures(args):
                 duty = "head" if n % 2 else layout.shards_of([Node.of(target)])[0]
                 kill_mid_attack(cluster, traffic, inbox, duty, target)
             stall_a_site(cluster, traffic, next(targets))
+            kill_the_broker(cluster, traffic, next(targets))
             before = len(cluster.alarms())
             cluster.nats.servers[cluster.nats.busiest()].stop()
             lag = greatest_lag(cluster, 30)
