@@ -15,11 +15,12 @@ from websockets.sync.client import connect
 from benchmarks.speed.contenders import HOST, NotMeasured, PlainFastApi, Prefixhunter, wait_for
 from benchmarks.speed.plain_app import Record
 from benchmarks.speed.report import Result
+from benchmarks.speed.udp import TURNS
 from benchmarks.speed.workloads import network, realistic
 from prefixhunter.flows.text.native import to_frame
 
 BATCH_RECORDS = 10_000
-SECONDS = 1.5
+SECONDS = 1
 CONNECTIONS = 16
 CONTAINERS = {
     "JSON array": (pl.DataFrame.write_json, 5),
@@ -83,14 +84,13 @@ def _per_cpu_second(server: Server, transport: str, container: str) -> float:
 
 
 def batches(transport: str) -> Iterator[Result]:
-    with PlainFastApi() as plain:
-        theirs = _per_cpu_second(plain, transport, "JSON array")
-    with Prefixhunter([network(16)]) as ours:
+    with PlainFastApi() as plain, Prefixhunter([network(16)]) as ours:
         for container, (_, target) in CONTAINERS.items():
+            sides = (ours, transport, container), (plain, transport, "JSON array")
+            turns = [[_per_cpu_second(*side) / 1e6 for side in sides] for _ in range(TURNS)]
             yield Result(
                 f"{transport}, batches of 10,000, {container}", "million records per CPU-second",
-                _per_cpu_second(ours, transport, container) / 1e6, theirs / 1e6,
-                "a model per record", target,
+                *np.mean(turns, axis=0).tolist(), "a model per record", target,
             )  # fmt: skip
 
 

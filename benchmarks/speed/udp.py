@@ -14,9 +14,11 @@ from benchmarks.speed.workloads import WORKLOADS, for_protocol, network, realist
 from prefixhunter.flows.batch import FlowBatch
 from prefixhunter.simulate.datagrams import Protocol
 
-USUAL_RATE = 200_000
+USUAL_RATE, MEETING_RATE = 200_000, 700_000
 FLAT_OUT = 1e9
 LEAD_SECONDS, TRIAL_SECONDS = 0.2, 2
+TURNS, TURN_LEAD_SECONDS = 3, 1
+"""The lead-in is a tick, so that each turn pays for closing one whole tick at its rate."""
 CATCH_UP_SECONDS = 0.2
 """A rate is sustained if nothing is lost and no backlog outlasts the sending by more than this."""
 SENDER_LAG = 0.97
@@ -87,15 +89,16 @@ class Rig:
         counted_rate, lost_share = float(max(counts[1:] / times)), 1 - counts[-1] / sent
         return Trial(measured / seconds, counted_rate, lost_share, cpu / seconds, counts[1] >= sent)
 
-    def warm_up(self) -> float:
-        """Send flat out until it has met the hosts. Returns the rate at which it then counted."""
-        while self.counted < self.sender.records:
+    def flat_out(self) -> float:
+        """The rate at which it counts when it is sent too much, once it has met the hosts."""
+        while True:
             trial = self.trial(FLAT_OUT, 1 - LEAD_SECONDS)
-        return trial.counted_rate
+            if self.counted >= self.sender.records:
+                return trial.counted_rate
 
     def highest_rate(self, steps: int) -> tuple[float, bool]:
         """The highest sustained rate found, and whether it is the sender's limit."""
-        best, ceiling, rate = 0.0, float("inf"), self.warm_up()
+        best, ceiling, rate = 0.0, float("inf"), self.flat_out()
         for step in range(steps + 8):
             if step >= steps and best:
                 break
@@ -120,19 +123,27 @@ def _efficiency(what: str, ours: Trial, theirs: Trial) -> Result:
     return Result(what, "million records per CPU-second", *figures, FastNetMon.name, 2, note=note)
 
 
+def _in_turns(rigs: list[Rig], rate: float) -> list[Trial]:
+    """Each side's mean trial. A shared machine's speed drifts, so the sides take short turns."""
+    turns = np.array(
+        [[rig.trial(rate, 1, TURN_LEAD_SECONDS) for rig in rigs] for _ in range(TURNS)]
+    )
+    return [Trial(*mean[:-1], kept_up=mean[-1] == 1) for mean in turns.mean(axis=0).tolist()]
+
+
 def cpu(case: Case) -> Iterator[Result]:
     networks, batch = [network(case.length)], case.batch()
     with FastNetMon(networks) as theirs, Prefixhunter(networks) as ours:
         rigs = [Rig(detector, batch, case.protocol) for detector in (ours, theirs)]
-        rate = 0.7 * min(rig.warm_up() for rig in rigs)
-        trials = [rig.trial(USUAL_RATE, lead=1) for rig in rigs]  # past the warm-up's aftermath
-        yield _efficiency(f"{case}: 200,000/s", *trials)
+        for rig in rigs:  # to meet the hosts
+            rig.trial(MEETING_RATE, rig.sender.records / MEETING_RATE)
+        yield _efficiency(f"{case}: 200,000/s", *_in_turns(rigs, USUAL_RATE))
+        rate = 0.7 * min(rig.flat_out() for rig in rigs)
         for _ in range(4):
-            trials = [rig.trial(rate, 1) for rig in rigs]
-            if all(trial.kept_up for trial in trials):
+            if all(rig.trial(rate, 1).kept_up for rig in rigs):
                 break
             rate *= 0.7
-        yield _efficiency(f"{case}: highest common rate", *trials)
+        yield _efficiency(f"{case}: highest common rate", *_in_turns(rigs, rate))
 
 
 def lossless(case: Case) -> Iterator[Result]:
