@@ -104,6 +104,15 @@ def test_what_adds_no_traffic(name, kind):
     assert {alarm.end_reason for alarm in timeline.alarms} == {"subsided"}
 
 
+def test_a_change_of_shape_is_not_widened_to_a_neighbour_that_was_just_down():
+    neighbour = ip_network("198.18.77.6/32")
+    own, other = np.sort(np.random.default_rng(0).uniform(0, 800, (2, 24_000)))
+    in_fits = np.where(own < 670, own, own // 2 * 2 + own % 2 / 2)
+    extra = [records(in_fits), records(other[(other < 560) | (other > 680)], neighbour)]
+    expected = [(str(neighbour), "in", "drop"), (str(HOST), "in", "shape")]
+    assert Timeline().play(800, extra=extra).named == expected
+
+
 def test_ordinary_traffic_moving_into_an_idle_prefix_is_never_critical():
     idle = ip_network("198.18.200.0/24")
     batch = generator(networks=[idle], seed=9, records_per_second=3000, hosts=100).flows(

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from prefixhunter.cluster.packing import pack_arrays, unpack_arrays
-from prefixhunter.detect.saved import calibrations
 from prefixhunter.detect.settings import DetectionSettings
 from prefixhunter.detect.traffic import LiveTraffic
 from prefixhunter.detect.upkeep import tolerated_alarms
@@ -21,7 +20,7 @@ Levels = Mapping[str, Table]
 def contribution(traffic: LiveTraffic) -> bytes:
     """A shard's histograms, without their many empty bins."""
     arrays = {}
-    for name, own in calibrations(traffic).items():
+    for name, own in traffic.calibrations.items():
         bins = np.flatnonzero(own.histogram.ravel() > 0).astype(np.int32)
         arrays[name] = np.concatenate([own.blocks, own.histogram.ravel()[bins]])
         arrays[f"{name}.bins"] = bins
@@ -29,11 +28,11 @@ def contribution(traffic: LiveTraffic) -> bytes:
 
 
 def levels_of(traffic: LiveTraffic) -> Levels:
-    return {name: own.levels.copy() for name, own in calibrations(traffic).items()}
+    return {name: own.levels.copy() for name, own in traffic.calibrations.items()}
 
 
 def hand_down(levels: Levels, traffic: LiveTraffic) -> None:
-    for name, own in calibrations(traffic).items():
+    for name, own in traffic.calibrations.items():
         own.levels[:] = levels[name]
 
 
@@ -41,7 +40,7 @@ class Pooler:
     """Holds each shard's latest contribution, and nothing that the next round does not renew."""
 
     def __init__(self, settings: DetectionSettings, shards: Iterable[str]) -> None:
-        self._pooled = calibrations(LiveTraffic(settings.model_copy(update={"max_series": 1000})))
+        self._pooled = LiveTraffic(settings.model_copy(update={"max_series": 1000})).calibrations
         self._tolerated, self._shards = tolerated_alarms(settings), set(shards)
         self._latest: dict[str, bytes] = {}
         self._step = 0

@@ -83,6 +83,11 @@ class Baselines:
         """The sum of a prefix's series in some lanes."""
         return self.read(self.tree.cover(node, lanes))
 
+    def by_host(self, slots: Slots) -> tuple[Table, Reading]:
+        """The leaves of some hosts' series, and a reading for each."""
+        leaves, groups = np.unique(self.tree.counters["first"][slots], return_inverse=True)
+        return leaves, self.read_groups(slots, groups, len(leaves))
+
     def read_groups(self, slots: Slots, groups: NDArray[np.int64], count: int) -> Reading:
         """A reading for each of `count` groups of series."""
         tree = self.tree

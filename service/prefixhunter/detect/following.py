@@ -48,48 +48,25 @@ def measure(
         window = max(window, 1)
     if lead.kind == "surge":
         window = _sufficient(own[FLOWS], window)
-    flows, own = own[FLOWS], own[lead.metric]
-    rise = float(readings.excess(own, window))
-    if lead.kind == "surge":
-        score = rise / float(readings.deviation(own, window, lead.unit))
-        shows = rise > 0.3 * own[MEAN] and (
-            score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
-        )
-        # One noisy host can hide a carpet's volume, but not its flows.
-        shows = shows or float(readings.excess(flows, window)) > max(
-            flows[MEAN], JOINING_SCORE * readings.deviation(flows, window, 1.0)
-        )
-        if lead.level:
-            full = max(lead.window, 1) if closed else 0
-            incident.ratio = max(
-                incident.ratio, float(readings.score(own, full, lead.unit)) / lead.level
-            )
-        if closed and shows and readings.excess(own, 1) > rise / 2:
-            incident.lasted += traffic.settings.tick
+        rise, shows = _surge_shows(traffic, incident, own, window, closed=closed)
     elif lead.kind == "drop":
-        rise, shows = -rise, is_down(own, window)
+        rise = -float(readings.excess(own[lead.metric], window))
+        shows = is_down(own[lead.metric], window)
     else:
         rise, shows = 0.0, _keeps_its_shape(traffic, incident)
         incident.lasted += traffic.settings.tick * (closed and shows)
+
     stale = incident.change.partial or not incident.change.notable[incident.vector_indexes].all()
     # Two records of one long flow may overlap by a tick, so a jump counts from its second.
-    settled = closed and tick > incident.placed_tick + 2
-    jumped = settled and window == 1 and own[RECENT - 1] > 1.7 * own[RECENT - 2]
-    grown = rise > incident.peak and not jumped
+    settled, (before, last) = tick > incident.placed_tick + 2, own[lead.metric, RECENT - 2 : RECENT]
+    jumped = closed and settled and window == 1 and last > 1.7 * before
     if outgrown := closed and lead.kind == "surge" and _is_outgrown(incident, by_vector):
         incident.announced_peak = 0
         step = round(now / traffic.step_seconds)
         incident.cells, incident.sampled_step = incident.cells[:0], step - STEPS_PER_TICK
         gather(traffic, incident, step)
-    if grown or outgrown or incident.peak == 0 or (closed and stale):
-        answer = _answer(both[1 - lead.direction, :, PACKETS], lead, window)
-        observed = readings.observed(by_vector, window)
-        notable = readings.score(by_vector[:, FLOWS], window, 1.0) > NOTABLE_SCORE
-        notable[incident.vector_indexes] = True
-        incident.change = Change(observed, by_vector[..., MEAN], answer, notable, window == 0)
-        if rise > 1.5 * incident.peak:
-            incident.searched_tick = min(incident.searched_tick, tick + 1)
-        incident.peak = max(rise, 0)
+    if (rise > incident.peak and not jumped) or outgrown or not incident.peak or (closed and stale):
+        _resize(incident, both, rise, window, tick)
     # In a carpet another vector may be one host's, which only a walk can tell.
     if lead.kind == "surge" and lead.node.height <= 2 and shows and (not closed or tick % 4 == 0):
         _gain_vectors(incident, by_vector, window_of(incident, tick) if closed else window)
@@ -98,6 +75,43 @@ def measure(
         whole = whole.sum(axis=0)
         incident.add_point(inspector.row(now, whole, whole[:, RECENT - 1]), tick)
     return bool(shows)
+
+
+def _surge_shows(
+    traffic: LiveTraffic, incident: Incident, read: Values, window: int, *, closed: bool
+) -> tuple[float, bool]:
+    """Its rise, and whether that is still the surge."""
+    lead = incident.lead
+    flows, own = read[FLOWS], read[lead.metric]
+    rise = float(readings.excess(own, window))
+    score = rise / float(readings.deviation(own, window, lead.unit))
+    shows = rise > 0.3 * own[MEAN] and (
+        score > FRESH_SCORE or (score > SHOWING_SCORE and rise > SHOWING_SHARE * incident.peak)
+    )
+    # One noisy host can hide a carpet's volume, but not its flows.
+    shows = shows or float(readings.excess(flows, window)) > max(
+        flows[MEAN], JOINING_SCORE * readings.deviation(flows, window, 1.0)
+    )
+    if lead.level:
+        full = float(readings.score(own, max(lead.window, 1) if closed else 0, lead.unit))
+        incident.ratio = max(incident.ratio, full / lead.level)
+    if closed and shows and readings.excess(own, 1) > rise / 2:
+        incident.lasted += traffic.settings.tick
+    return rise, bool(shows)
+
+
+def _resize(incident: Incident, both: Values, rise: float, window: int, tick: int) -> None:
+    """Take the present readings of `both` directions as its height."""
+    lead = incident.lead
+    by_vector = both[lead.direction]
+    answer = _answer(both[1 - lead.direction, :, PACKETS], lead, window)
+    observed = readings.observed(by_vector, window)
+    notable = readings.score(by_vector[:, FLOWS], window, 1.0) > NOTABLE_SCORE
+    notable[incident.vector_indexes] = True
+    incident.change = Change(observed, by_vector[..., MEAN], answer, notable, window == 0)
+    if rise > 1.5 * incident.peak:
+        incident.searched_tick = min(incident.searched_tick, tick + 1)
+    incident.peak = max(rise, 0)
 
 
 def is_strong(traffic: LiveTraffic, incident: Incident) -> bool:
@@ -166,9 +180,8 @@ def gather(traffic: LiveTraffic, incident: Incident, step: int) -> None:
 
 def standing_out(traffic: LiveTraffic, lead: Lead, window: int) -> list[Node]:
     """The hosts of a carpet that are hit far harder than the rest, and than they ever stray."""
-    slots = traffic.tree.hosts(lead.node, lead.lanes)
-    leaves, groups = np.unique(traffic.tree.counters["first"][slots], return_inverse=True)
-    read = traffic.baselines.read_groups(slots, groups, len(leaves))[:, PACKETS]
+    leaves, read = traffic.baselines.by_host(traffic.tree.hosts(lead.node, lead.lanes))
+    read = read[:, PACKETS]
     rise: Values = readings.excess(read, window)
     if np.count_nonzero(rise > 0) < 4:
         return []

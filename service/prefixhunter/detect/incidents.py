@@ -48,8 +48,13 @@ class Incidents:
     def replant(self, traffic: LiveTraffic) -> None:
         """Carry on in another tree, whose series have other slots."""
         self.traffic = traffic
-        for incident in (*self.open, *self._ended):
+        for incident in self.recent:
             incident.above = incident.above[:0]
+
+    @property
+    def recent(self) -> list[Incident]:
+        """Open, or ended so lately that they may yet reopen."""
+        return self.open + self._ended
 
     def by_id(self, id: str) -> Incident | None:
         return next((i for i in self.open if i.detection and i.detection.id == id), None)
@@ -61,7 +66,7 @@ class Incidents:
         return any(node.overlaps(other) for other in self.hidden)
 
     def hide(self, nodes: Sequence[Node]) -> None:
-        for incident in (*self.open, *self._ended):
+        for incident in self.recent:
             if any(map(incident.overlaps, (*nodes, *self.hidden))):
                 incident.reopens_until = self.now + REOPEN_HIDDEN_SECONDS
         self.hidden = nodes

@@ -35,7 +35,7 @@ class Locator:
     def locate(
         self, lead: Lead, now: float, masked: Sequence[tuple[Node, Sequence[int]]] = ()
     ) -> Located | None:
-        """Walk from a lead to the prefix that explains it, if any. `masked` surges are known."""
+        """Walk from a lead to the prefix that explains it, if any. `masked` changes are known."""
         root = self._baselines.tree.root_of(lead.node)
         if root is None:
             return None
@@ -76,4 +76,4 @@ class Locator:
             return SurgeTest(lead, root, self._baselines, masked, self._rng)
         if lead.kind == "drop":
             return DropTest(lead, root, self._baselines, self._rng)
-        return ShapeTest(lead, root, self._baselines, self._patrol.pool)
+        return ShapeTest(lead, root, self._baselines, self._patrol.pool, [n for n, _ in masked])

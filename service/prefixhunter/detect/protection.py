@@ -35,7 +35,7 @@ def protect(traffic: LiveTraffic, incident: Incident, ticks: int) -> None:
     surely = lead.kind == "surge" and (
         incident.severity == "critical" or not incident.change.looks_ordinary
     )
-    for calibration in (traffic.watch.calibration, traffic.patrol.drops, traffic.patrol.shapes):
+    for calibration in traffic.calibrations.values():
         calibration.strike(guilty, surely=surely)
 
     if lead.kind == "surge" and (incident.severity != "critical" or incident.change.looks_ordinary):

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from prefixhunter.detect.calibration import Calibration
 from prefixhunter.detect.traffic import LEARNING_TICKS, LiveTraffic
 from prefixhunter.flows.batch import Table, take
 from prefixhunter.flows.leaves import Node
@@ -33,9 +32,9 @@ def export(traffic: LiveTraffic) -> Iterator[dict[str, Table]]:
         "roots": np.array(tree.roots, np.uint64),
         "fresh": np.array(fresh, np.uint64).reshape(-1, 3),
         **{f"feeds.{name}": array for name, array in traffic.feeds.export().items()},
-        **{f"{name}.histogram": c.histogram.copy() for name, c in calibrations(traffic).items()},
-        **{f"{name}.blocks": c.blocks.copy() for name, c in calibrations(traffic).items()},
-        **{f"{name}.levels": c.levels.copy() for name, c in calibrations(traffic).items()},
+        **{f"{name}.histogram": c.histogram.copy() for name, c in traffic.calibrations.items()},
+        **{f"{name}.blocks": c.blocks.copy() for name, c in traffic.calibrations.items()},
+        **{f"{name}.levels": c.levels.copy() for name, c in traffic.calibrations.items()},
     }
     done = number = 0
     while done < tree.used:
@@ -80,7 +79,7 @@ def restore(traffic: LiveTraffic, arrays: Arrays) -> None:
     traffic.hour, traffic.sampling_rate = int(arrays["hour"]), float(arrays["sampling_rate"])
     traffic.inspector.tick_ends[:] = arrays["tick_ends"]
     traffic.feeds.restore({name: arrays[f"feeds.{name}"] for name in ("names", "table")})
-    for name, calibration in calibrations(traffic).items():
+    for name, calibration in traffic.calibrations.items():
         for part in ("histogram", "blocks", "levels"):
             getattr(calibration, part)[:] = arrays[f"{name}.{part}"]
     traffic.fresh = {
@@ -127,11 +126,6 @@ def _columns(traffic: LiveTraffic) -> dict[str, Table]:
         "sampled_at": tree.spread["sampled_at"],
         "sampling": tree.sampling,
     }
-
-
-def calibrations(traffic: LiveTraffic) -> dict[str, Calibration]:
-    patrol = traffic.patrol
-    return {"surges": traffic.watch.calibration, "drops": patrol.drops, "shapes": patrol.shapes}
 
 
 def _outside(node: Node, others: Sequence[Node]) -> list[Node]:

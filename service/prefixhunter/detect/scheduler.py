@@ -12,6 +12,7 @@ from prefixhunter.detect.patrol import SHAPE_REFERENCE
 from prefixhunter.detect.traffic import LiveTraffic
 from prefixhunter.flows.batch import Table
 from prefixhunter.flows.leaves import Node
+from prefixhunter.flows.reduce import disjoint
 from prefixhunter.tree.layout import PACKETS
 from prefixhunter.tree.pool import LONG
 from prefixhunter.tree.series import Slots
@@ -21,6 +22,8 @@ WALKS_PER_STEP, WALKS_PER_TICK = 4, 16
 YOUNG_TICKS = 4
 """For so long an incident's prefix is in doubt: it is walked in every tick, and not masked."""
 SUSPECT_TICKS = 2
+SHAPE_MASKS = 16
+"""Each costs a sum of rings at every step of a walk, and only near ones mislead it."""
 
 
 class Scheduler:
@@ -108,8 +111,13 @@ class Scheduler:
         return self._traffic.watch.suspects(slots, closed=lead.window > 0)
 
     def _masks(self, lead: Lead, own: Incident | None = None) -> list[tuple[Node, Sequence[int]]]:
-        """The settled surges that would draw a walk away."""
+        """The incidents that would draw a walk away: settled surges or, for a shape, any recent."""
         root, tick = self._traffic.tree.root_of(lead.node), self._traffic.tree.tick
+        if lead.kind == "shape":
+            others = [i for i in self._incidents.recent if i.lead.direction == lead.direction]
+            apart = [p for i in others for p in i.parts if not p.overlaps(lead.node)]
+            nearest = sorted(apart, key=lambda part: part.joined(lead.node).height)[:SHAPE_MASKS]
+            return [(part, lead.lanes) for part in disjoint(part.prefix for part in nearest)]
         if lead.kind != "surge" or root is None:
             return []
         masks: list[tuple[Node, Sequence[int]]] = []
@@ -140,8 +148,10 @@ class Scheduler:
                 lead = following.sharpest(traffic, lead)
             elif lead.kind == "drop" and not incident.returns:
                 lead = lead._replace(window=following.window_of(incident, tick))
-            elif lead.kind == "shape" and age + lead.window > LONG - SHAPE_REFERENCE:
-                continue  # the ring's reference is no longer clean
+            elif lead.kind == "shape":
+                lead = lead._replace(window=age + lead.window)
+                if lead.window > LONG - SHAPE_REFERENCE:
+                    continue  # the ring's reference is no longer clean
             located = self.locator.locate(lead, incidents.now, self._masks(lead, incident))
             if located is None or located.node == lead.node or not located.node.overlaps(lead.node):
                 incident.proposed = None

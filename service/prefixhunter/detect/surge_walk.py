@@ -135,5 +135,5 @@ class SurgeTest(NodeTest):
             slots = slots[
                 (tree.counters["first"][slots] ^ np.uint64(mask.first)) >> mask.height > 0
             ]
-        leaves, groups = np.unique(tree.counters["first"][slots], return_inverse=True)
-        return leaves, self.baselines.read_groups(slots, groups, len(leaves))[:, self.lead.metric]
+        leaves, read = self.baselines.by_host(slots)
+        return leaves, read[:, self.lead.metric]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from prefixhunter.detect.baselines import Baselines
+from prefixhunter.detect.calibration import Calibration
 from prefixhunter.detect.evidence import FlowLog
 from prefixhunter.detect.feeds import Feeds
 from prefixhunter.detect.inspector import Inspector
@@ -48,6 +49,11 @@ class LiveTraffic:
     @property
     def is_learning(self) -> bool:
         return self.tree.tick < LEARNING_TICKS
+
+    @property
+    def calibrations(self) -> dict[str, Calibration]:
+        patrol = self.patrol
+        return {"surges": self.watch.calibration, "drops": patrol.drops, "shapes": patrol.shapes}
 
     def ticks(self, seconds: float, least: int = 1) -> int:
         return max(least, round(seconds / self.settings.tick))

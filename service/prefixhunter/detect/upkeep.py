@@ -66,7 +66,7 @@ def _calibrate(traffic: LiveTraffic) -> None:
     resampled = not 0.5 < traffic.sampling_rate / max(rate, 1.0) < 2
     if resampled:
         traffic.sampling_rate = max(rate, 1.0)
-    for calibration in (traffic.watch.calibration, traffic.patrol.drops, traffic.patrol.shapes):
+    for calibration in traffic.calibrations.values():
         if tick <= CALIBRATED_FROM:
             calibration.peaks[:] = 0
         if resampled:

@@ -84,7 +84,7 @@ def _vector(
     port = port_classes[row.src_port]
     port = choose((port == 0) & (row.dst_port == quic), port_classes[np.uint16(quic)], port)
     small = (row.bytes > 0) & (float(row.bytes) < small_bytes * float(row.packets))
-    proto = np.int64(row.proto)
+    proto: Any = np.int64(row.proto)
     # The mean packet size of a mixture says nothing, and its class would flip with the mix.
     if row.src_port | row.dst_port | (row.flows <= 1) | row.tcp_flags == 0 and proto in (6, 17):
         proto = 0
