@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, get_args
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
 from prefixhunter.api.backend import Backend
@@ -88,6 +90,7 @@ class Metrics:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._process = ProcessCollector(registry=None)
+        self._families: dict[str, _Family] = {}
         self._tiles: Tiles = {}
         self._bursts = BurstsView()
         self._asked_at = -float("inf")
@@ -112,36 +115,38 @@ class Metrics:
     def _text(self, status: Status) -> bytes:
         view = self._backend.view()
         busiest = sorted(status.exporters, key=lambda e: -e.records)[:MAX_EXPORTERS]
-        families = _Families()
-        for samples in (
+        families: defaultdict[str, list[tuple[Labels, float]]] = defaultdict(list)
+        for name, value, labels in chain(
             _service(status, view),
             _detections(status, view, self._tiles),
             _bursts(self._bursts),
-            *map(_exporter, busiest),
+            *map(_exporter, sorted(busiest, key=lambda e: e.name)),
         ):
-            families.add(samples)
-        registry = CollectorRegistry()
-        registry.register(families)
-        registry.register(self._process)
-        return generate_latest(registry)
+            if value is not None:
+                families[name].append((labels, value))
+        texts = (self._family(name, samples).text for name, samples in families.items())
+        return b"".join([*texts, generate_latest(self._process)])
+
+    def _family(self, name: str, samples: list[tuple[Labels, float]]) -> "_Family":
+        """Most of the exporters' counters never move, and formatting is most of a scrape's cost."""
+        known = self._families.get(name)
+        if known is None or known.samples != samples:
+            known = self._families[name] = _Family(name, samples)
+        return known
 
 
-class _Families:
-    def __init__(self) -> None:
-        self._by_name: dict[str, Metric] = {}
-
-    def add(self, samples: Samples) -> None:
-        for name, value, labels in samples:
-            if value is None:
-                continue
-            full = f"prefixhunter_{name}"
-            if name not in self._by_name:
-                kind = "counter" if name.endswith("_total") else "gauge"
-                self._by_name[name] = Metric(full.removesuffix("_total"), HELP[name], kind)
-            self._by_name[name].add_sample(full, labels, value)
+class _Family:
+    def __init__(self, name: str, samples: list[tuple[Labels, float]]) -> None:
+        self._name, self.samples = name, samples
+        self.text = generate_latest(self)
 
     def collect(self) -> list[Metric]:
-        return list(self._by_name.values())
+        full = f"prefixhunter_{self._name}"
+        kind = "counter" if full.endswith("_total") else "gauge"
+        metric = Metric(full.removesuffix("_total"), HELP[self._name], kind)
+        for labels, value in self.samples:
+            metric.add_sample(full, labels, value)
+        return [metric]
 
 
 def _alarms(view: EngineView) -> list[Detection]:
