@@ -64,12 +64,12 @@ def test_a_refusing_or_failing_sink_does_not_stop_it(listen, until):
 def test_kernel_drops_are_counted(listen):
     go = threading.Event()
     listener, send = listen(lambda batch: go.wait(), receive_buffer_bytes=1 << 16)
-    for _ in range(3000):
+    for _ in range(3 * receivers.BATCH):
         send(c.netflow5(30))
     drops = listener.health()[0].kernel_drops
     go.set()
     listener.stop()
-    assert drops == 3000 - listener.health()[0].datagrams > 0
+    assert drops == 3 * receivers.BATCH - listener.health()[0].datagrams > 0
 
 
 def test_a_taken_port_is_a_clear_error(listen):

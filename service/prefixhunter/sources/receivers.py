@@ -17,8 +17,8 @@ from prefixhunter.flows.wire.arrivals import ARRIVAL, Arrivals
 from prefixhunter.flows.wire.octets import Octets, read
 from prefixhunter.kernel import borrowing
 
-BATCH = 1024
-"""The most datagrams that are decoded together; also the kernel's limit for recvmmsg."""
+BATCH, CALL = 4096, 1024
+"""The most datagrams that are decoded together, and that one call of recvmmsg is sure to take."""
 MAX_DATAGRAM_BYTES = 65_535
 NAME_BYTES, SOCKADDR_IN_BYTES = 32, 16
 FIRST_BYTES = 2048 + 64
@@ -41,10 +41,15 @@ MESSAGE = np.dtype(
 
 
 class Receiver(Protocol):
-    """Gathers up to BATCH datagrams from one non-blocking socket."""
+    """Gathers a batch of datagrams from one non-blocking socket."""
 
-    def gather(self) -> int:
-        """Read what waits, as far as there is room. Returns how many that was."""
+    held: int
+
+    @property
+    def is_full(self) -> bool: ...
+
+    def gather(self) -> None:
+        """Read what waits, as far as there is room."""
 
     def take(self) -> Arrivals:
         """All that was gathered. It is valid until the next call of `gather`."""
@@ -56,19 +61,23 @@ def make_receiver(sock: socket.socket) -> Receiver:
 
 class PlainReceiver:
     def __init__(self, sock: socket.socket) -> None:
-        self._socket = sock
+        self._socket, self.held = sock, 0
         self._datagrams: list[tuple[bytes, str, int, float]] = []
 
-    def gather(self) -> int:
-        before, now = len(self._datagrams), time.time()
+    @property
+    def is_full(self) -> bool:
+        return self.held == CALL
+
+    def gather(self) -> None:
+        now = time.time()
         with suppress(BlockingIOError):
-            while len(self._datagrams) < BATCH:
+            while not self.is_full:
                 payload, source = self._socket.recvfrom(MAX_DATAGRAM_BYTES)
                 self._datagrams.append((payload, source[0], source[1], now))
-        return len(self._datagrams) - before
+                self.held += 1
 
     def take(self) -> Arrivals:
-        datagrams, self._datagrams = self._datagrams, []
+        datagrams, self._datagrams, self.held = self._datagrams, [], 0
         return Arrivals.pack(datagrams)
 
 
@@ -92,10 +101,10 @@ def _describe(data: Octets, names: Octets, messages: Table, arrivals: Table, now
 
 
 class BulkReceiver:
-    """One system call for a batch, without the GIL. Only pages that get written take memory."""
+    """Few system calls for a batch, without the GIL. Only pages that get written take memory."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self._socket, self._held = sock, 0
+        self._socket, self.held = sock, 0
         self._call = ctypes.CDLL(None, use_errno=True).recvmmsg
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         self._call.argtypes = integer, pointer, ctypes.c_uint, integer, pointer
@@ -114,15 +123,23 @@ class BulkReceiver:
         self._messages["name_size"] = NAME_BYTES
         self._address = self._messages.ctypes.data
 
-    def gather(self) -> int:
-        free = self._address + self._held * MESSAGE.itemsize
-        count: int = self._call(self._socket.fileno(), free, BATCH - self._held, 0, None)
-        if count < 0 and (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
-            raise OSError(code, os.strerror(code))
-        self._held += max(count, 0)
-        return max(count, 0)
+    @property
+    def is_full(self) -> bool:
+        """Past one call's worth, there is room only while datagrams are of a usual size."""
+        if CALL <= self.held < BATCH:
+            return bool(self._messages["size"][: self.held].sum() > self.held * FIRST_BYTES)
+        return self.held == BATCH
+
+    def gather(self) -> None:
+        count = CALL
+        while count == CALL and not self.is_full:
+            free, room = self._address + self.held * MESSAGE.itemsize, BATCH - self.held
+            count = self._call(self._socket.fileno(), free, min(room, CALL), 0, None)
+            if count < 0 and (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
+                raise OSError(code, os.strerror(code))
+            self.held += max(count, 0)
 
     def take(self) -> Arrivals:
-        table, self._held = np.zeros(self._held, ARRIVAL), 0
+        table, self.held = np.zeros(self.held, ARRIVAL), 0
         _describe(self._data, self._names, self._messages, table, time.time())
         return Arrivals(self._data, table)

@@ -16,17 +16,17 @@ from prefixhunter.flows.wire import decoder as decoding
 from prefixhunter.flows.wire.decoder import Decoder
 from prefixhunter.flows.wire.health import SocketHealth
 from prefixhunter.runner import Overloaded, turn_seconds
-from prefixhunter.sources.receivers import BATCH, make_receiver
+from prefixhunter.sources.receivers import make_receiver
 
 log = logging.getLogger(__name__)
 
 LEAD_SHARE = 0.05
 """Records are handed on this much of a turn before the engine's, so that they are in time."""
-SHORTEST_PAUSE_SECONDS = 0.002
-"""The pause shrinks while it gathers more than one batch, which leaves the buffer for stalls."""
+SHORTEST_PAUSE_SECONDS, MOST_WAITING = 0.002, 1024
+"""The pause shrinks while so many datagrams wait after it, which leaves the buffer for stalls."""
 PEAK_BYTES_PER_SECOND = 200e6
 """The pause is cut so that the buffer holds a sudden 2.5 million records a second."""
-MAX_DRAIN_BATCHES = 256
+MAX_DRAIN_BATCHES = 128
 """Bounds the last reads, in case exporters send as fast as we read."""
 LOG_SECONDS = 60.0
 
@@ -45,7 +45,7 @@ class _Port:
 
     def __init__(self, sock: socket.socket, wanted_bytes: int) -> None:
         self.socket, self.receiver = sock, make_receiver(sock)
-        self.datagrams = self.held = self.overload_drops = 0
+        self.datagrams = self.overload_drops = 0
         self._kernel_drops: int | None = None
         sock.setblocking(False)
         for option in [SO_RCVBUFFORCE] * (sys.platform == "linux") + [socket.SO_RCVBUF]:
@@ -146,58 +146,53 @@ class UdpListener:
         """Decoding has a fixed cost, so it waits for a full batch or for the engine's next turn."""
         smallest = min(port.buffer_bytes for port in self._ports)
         pause = longest = min(self._turn_seconds, smallest / PEAK_BYTES_PER_SECOND)
-        due, gathered = 0.0, 0
+        due, held = 0.0, 0
         while not self._stopping.is_set():
-            gathered += max(map(self._gather, self._ports))
-            if (now := time.monotonic()) >= due and not gathered + self._held():
+            before, held = held, self._gather()
+            now, read = time.monotonic(), held - before
+            if not held and now >= due:
                 selector.select()
                 due = self._next_turn()
                 continue
-            full = self._held() == BATCH
-            self._hand_on(BATCH if now < due else 1)
-            if now >= due:
-                due = self._next_turn()
+            full = any(port.receiver.is_full for port in self._ports)
+            if full or now >= due:
+                self._hand_on()
+                held = 0
+            due = due if now < due else self._next_turn()
+            pause *= 0.7 if read >= MOST_WAITING else 1.05
+            pause = min(max(pause, SHORTEST_PAUSE_SECONDS), longest)
             if not full:
-                pause *= 0.7 if gathered >= BATCH else 1.05
-                pause, gathered = min(max(pause, SHORTEST_PAUSE_SECONDS), longest), 0
                 time.sleep(min(pause, max(due - time.monotonic(), 0)))
         for _ in range(MAX_DRAIN_BATCHES):
-            for port in self._ports:
-                self._gather(port)
-            full = self._held() == BATCH
-            self._hand_on(1)
-            if not full:
+            if not self._gather():
                 break
+            self._hand_on()
 
     def _next_turn(self) -> float:
         """On the monotonic clock. The engine's turns are on the wall clock."""
         turn = self._turn_seconds
         return time.monotonic() + turn - (time.time() + LEAD_SHARE * turn) % turn
 
-    def _held(self) -> int:
-        return max(port.held for port in self._ports)
-
-    def _gather(self, port: _Port) -> int:
-        try:
-            count = port.receiver.gather()
-        except OSError:
-            self._log("reading a socket failed")
-            return 0
-        port.held += count
-        return count
-
-    def _hand_on(self, least: int) -> None:
-        """Decode the datagrams of each socket that has at least so many."""
+    def _gather(self) -> int:
+        """Returns the most datagrams that any socket now holds."""
         for port in self._ports:
-            if port.held >= least:
+            try:
+                port.receiver.gather()
+            except OSError:
+                self._log("reading a socket failed")
+        return max(port.receiver.held for port in self._ports)
+
+    def _hand_on(self) -> None:
+        for port in self._ports:
+            if count := port.receiver.held:
                 try:
                     if len(batch := self._decoder.decode(port.receiver.take())):
                         self._sink(batch)
                 except Overloaded:
                     port.overload_drops += len(batch)
                 except Exception:
-                    self._log(f"a batch of {port.held} datagrams was lost")
-                port.datagrams, port.held = port.datagrams + port.held, 0
+                    self._log(f"a batch of {count} datagrams was lost")
+                port.datagrams += count
 
     def _log(self, failure: str) -> None:
         if time.monotonic() - self._logged > LOG_SECONDS:

@@ -54,11 +54,12 @@ class Pool:
 
         `worth` is by slot.
         """
-        slots = np.unique(slots[self.rows[slots] == 0])
+        slots = slots[self.rows[slots] == 0]
         if not len(slots):
             return
         if len(slots) > ROWS:
             slots = slots[np.argpartition(-worth[slots], ROWS)[:ROWS]]
+        slots = np.unique(slots)
         slots = slots[np.argsort(-worth[slots], kind="stable")]
         held = self.members["slot"]
         value = np.where(held < 0, -1, worth[held])
