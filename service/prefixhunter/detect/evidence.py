@@ -19,6 +19,7 @@ from prefixhunter.model import moment
 KEPT = 1 << 17
 """Cells in the ring. Remote addresses can be spoofed, so they are kept nowhere else."""
 MOST_WAITING = 128
+"""Tables that are held before they are copied into the ring."""
 SAMPLE = 2000
 TOP = 5
 _MIX = np.uint64(0x9E3779B97F4A7C15)

@@ -86,7 +86,8 @@ def _vector(
     small = (row.bytes > 0) & (float(row.bytes) < small_bytes * float(row.packets))
     proto: Any = np.int64(row.proto)
     # The mean packet size of a mixture says nothing, and its class would flip with the mix.
-    if row.src_port | row.dst_port | (row.flows <= 1) | row.tcp_flags == 0 and proto in (6, 17):
+    bare = row.src_port | row.dst_port | row.tcp_flags == 0
+    if bare and row.flows > 1 and proto in (6, 17):
         proto = 0
     return table[np.uint64((((proto * 4 + handshake) * 3 + port) * 2 + small) * 2 + row.fragment)]
 
@@ -150,9 +151,8 @@ def _reduce(
         out = not inbound
         while sides:
             local, remote = choose(out, source, target), choose(out, target, source)
-            if not (
-                ignoring and (_within(ignored_local, local) or _within(ignored_remote, remote))
-            ):
+            skip = ignoring and (_within(ignored_local, local) or _within(ignored_remote, remote))
+            if not skip:
                 cell = cells[np.uint64(made)]
                 cell.step, cell.leaf, cell.remote, cell.vector = step, local, remote, vector
                 _fill(cell, row, out)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from prefixhunter.flows.batch import Table
 from prefixhunter.kernel import add_to, borrowing, inlined, kernel, prefetch
 from prefixhunter.simd import store, trio
-from prefixhunter.tree.layout import LANES, METRICS, RECENT
+from prefixhunter.tree.layout import METRICS, RECENT
 
 Slots = NDArray[np.int32]
 
@@ -192,7 +192,7 @@ def add(
     cells: Table, begin: int, count: int, exporter_bits: NDArray[np.uint64],
     states: Table, index: Slots, counters: Table, spread: Table, touched: NDArray[np.uint8],
     flagged: Slots, free: Slots, missed: NDArray[np.uint64], roots: NDArray[np.uint64],
-    running: Table, due: Slots, tick_seconds: float, stride: int,
+    running: Table, due: Slots, tick_seconds: float, vectors: int, stride: int,
 ) -> tuple[int, int]:  # fmt: skip
     """Stops early when the index is a third full. Returns the next cell and the count flagged."""
     state, host, long = states[0], np.int64(0), np.float32(1.5 * tick_seconds)
@@ -202,7 +202,7 @@ def add(
         if lead < len(cells):
             at = np.uint64(lead)
             cell = cells[at]
-            lane = np.int64(cell.direction) * (LANES // 2) + np.int64(cell.vector)
+            lane = np.int64(cell.direction) * vectors + np.int64(cell.vector)
             found[at & ring] = _home(index, cell.leaf, host, lane)
             prefetch(index, found[at & ring], 0)
             prefetch(cells, lead + 2 * AHEAD, 0)
@@ -214,7 +214,7 @@ def add(
         if begin <= lead - 2 * AHEAD < len(cells):
             at = np.uint64(lead - 2 * AHEAD)
             cell = cells[at]
-            lane = np.int64(cell.direction) * (LANES // 2) + np.int64(cell.vector)
+            lane = np.int64(cell.direction) * vectors + np.int64(cell.vector)
             slot = np.int64(index[_probe(index, counters, found[at & ring], cell.leaf, host, lane)])
             if slot < 0:
                 if 3 * (state.used - state.free) > len(index):

@@ -119,7 +119,7 @@ class PrefixTree:
                     cells, done, flagged, exporter_bits, self._state,
                     self._index, self.counters, self.spread, self._touched, self._flagged,
                     self._free, self._missed, self._roots, self._running, self._due,
-                    self.tick_seconds, STRIDE,
+                    self.tick_seconds, LANES // 2, STRIDE,
                 )  # fmt: skip
                 if done < len(cells):
                     self._reindex(2 * len(self._index))
