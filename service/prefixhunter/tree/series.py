@@ -68,7 +68,6 @@ class PrefixTree:
         """One more than the height of each series with traffic in the open tick."""
         self._flagged = np.zeros(capacity, np.int32)
         self._free = np.zeros(capacity, np.int32)
-        self._index = np.full(1 << 12, -1, np.int32)
         self._missed = np.zeros(1 << 16, np.uint64)
         self._running = reserve(MOST_RUNNING, RUNNING)
         self._due = np.full(LONGEST_SPREAD, -1, np.int32)
@@ -76,6 +75,7 @@ class PrefixTree:
         self._state["running_free"] = -1
         self._state["open_below"] = int(capacity * (1 - RESERVE_SHARE))
         self.tick = 0
+        self._reindex(1 << 12)
         self.plant(roots)
 
     def plant(self, roots: Sequence[Node]) -> None:
