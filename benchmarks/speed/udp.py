@@ -135,8 +135,9 @@ def cpu(case: Case) -> Iterator[Result]:
     networks, batch = [network(case.length)], case.batch()
     with FastNetMon(networks) as theirs, Prefixhunter(networks) as ours:
         rigs = [Rig(detector, batch, case.protocol) for detector in (ours, theirs)]
-        for rig in rigs:  # to meet the hosts
-            rig.trial(MEETING_RATE, rig.sender.records / MEETING_RATE)
+        for rig in rigs:
+            while rig.counted < rig.sender.records:  # to meet the hosts
+                rig.trial(MEETING_RATE, rig.sender.records / MEETING_RATE)
         yield _efficiency(f"{case}: 200,000/s", *_in_turns(rigs, USUAL_RATE))
         rate = 0.7 * min(rig.flat_out() for rig in rigs)
         for _ in range(4):
