@@ -150,19 +150,18 @@ class UdpListener:
         while not self._stopping.is_set():
             before, held = held, self._gather()
             now, read = time.monotonic(), held - before
-            if not held and now >= due:
-                selector.select()
-                due = self._next_turn()
-                continue
             full = any(port.receiver.is_full for port in self._ports)
             if full or now >= due:
                 self._hand_on()
-                held = 0
-            due = due if now < due else self._next_turn()
+                due, held = self._next_turn(), 0
             pause *= 0.7 if read >= MOST_WAITING else 1.05
             pause = min(max(pause, SHORTEST_PAUSE_SECONDS), longest)
-            if not full:
-                time.sleep(min(pause, max(due - time.monotonic(), 0)))
+            left = max(due - time.monotonic(), 0)
+            if not read:
+                selector.select(left if held else None)
+                due = due if held else self._next_turn()
+            elif not full:
+                time.sleep(min(pause, left))
         for _ in range(MAX_DRAIN_BATCHES):
             if not self._gather():
                 break
