@@ -58,6 +58,7 @@ def test_a_snapshot_taken_in_parts_learns_no_gap_from_the_ticks_between(monkeypa
     assert before.now > 410
     after.engine.restore(arrays)
     assert after.engine.traffic.pool.used >= pooled
+    assert not after.engine.traffic.baselines.table["held_until"].any()
     after.now = before.now
     usual, restored = (
         t.play(t.now + 20).engine.traffic.baselines.at(Node.of(NETWORK), EVERY_LANE)

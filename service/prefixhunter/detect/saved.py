@@ -113,8 +113,10 @@ def _restore_series(traffic: LiveTraffic, part: Arrays) -> Slots:
 
 def _earlier(table: Table, ticks: int) -> Table:
     for name in table.dtype.names or ():
-        if name.endswith(("_at", "_from", "_until")):
+        if name.endswith(("_at", "_from")):
             table[name] -= ticks
+        elif name.endswith("_until"):  # 0 stands for none
+            table[name] = np.maximum(table[name] - ticks, np.minimum(table[name], 1))
     return table
 
 
