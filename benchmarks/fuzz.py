@@ -104,6 +104,9 @@ def check(target, case, padding=b""):
 def guide(target, corpus, seconds):
     import atheris
 
+    from prefixhunter import kernel
+
+    kernel.prefetch = lambda *_: None  # it exists only as machine code
     with atheris.instrument_imports(include=["prefixhunter.flows"], enable_loader_override=False):
         import prefixhunter.flows.wire.pcap  # noqa: F401
     for number, seed in enumerate(seeds(target)):
