@@ -1,6 +1,6 @@
 """Measures prefixhunter beside FastNetMon and plain FastAPI, on loopback. Needs 64-bit Linux.
 
-All rows take about 14 minutes and 10 GiB of memory, and want a quiet machine.
+All rows take about 20 minutes and 10 GiB of memory, and want a quiet machine.
 """
 
 import argparse

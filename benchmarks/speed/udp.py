@@ -102,7 +102,8 @@ class Rig:
         for step in range(steps + 8):
             if step >= steps and best:
                 break
-            trial = self.trial(rate)
+            if not (trial := self.trial(rate)).kept_up:
+                trial = self.trial(rate)  # one stall of the machine would end the search low
             if trial.kept_up and trial.rate < SENDER_LAG * rate:
                 return max(best, trial.rate), True
             best, ceiling = (trial.rate, ceiling) if trial.kept_up else (best, trial.rate)
