@@ -22,8 +22,9 @@ log = logging.getLogger(__name__)
 
 LEAD_SHARE = 0.05
 """Records are handed on this much of a turn before the engine's, so that they are in time."""
-SHORTEST_PAUSE_SECONDS, MOST_WAITING = 0.002, 1024
-"""The pause shrinks while so many datagrams wait after it, which leaves the buffer for stalls."""
+FIRST_PAUSE_SECONDS, MOST_WAITING = 0.002, 1024
+"""What follows a silence may come at any rate, so the pause between reads starts short. It doubles
+until so many datagrams wait after it, which leaves the rest of the buffer for stalls."""
 PEAK_BYTES_PER_SECOND = 200e6
 """The pause is cut so that the buffer holds a sudden 2.5 million records a second."""
 MAX_DRAIN_BATCHES = 128
@@ -145,22 +146,22 @@ class UdpListener:
     def _run(self, selector: selectors.BaseSelector) -> None:
         """Decoding has a fixed cost, so it waits for a full batch or for the engine's next turn."""
         smallest = min(port.buffer_bytes for port in self._ports)
-        pause = longest = min(self._turn_seconds, smallest / PEAK_BYTES_PER_SECOND)
-        due, held = 0.0, 0
+        longest = min(self._turn_seconds, smallest / PEAK_BYTES_PER_SECOND)
+        pause, due, now, held = FIRST_PAUSE_SECONDS, 0.0, 0.0, 0
         while not self._stopping.is_set():
             before, held = held, self._gather()
-            now, read = time.monotonic(), held - before
+            last, now, read = now, time.monotonic(), held - before
             full = any(port.receiver.is_full for port in self._ports)
             if full or now >= due:
                 self._hand_on()
                 due, held = self._next_turn(), 0
-            pause *= 0.7 if read >= MOST_WAITING else 1.05
-            pause = min(max(pause, SHORTEST_PAUSE_SECONDS), longest)
             left = max(due - time.monotonic(), 0)
             if not read:
                 selector.select(left if held else None)
-                due = due if held else self._next_turn()
+                pause, due = FIRST_PAUSE_SECONDS, due if held else self._next_turn()
             elif not full:
+                usual = max((now - last) * MOST_WAITING / read, FIRST_PAUSE_SECONDS)
+                pause = min(2 * pause, usual, longest)
                 time.sleep(min(pause, left))
         for _ in range(MAX_DRAIN_BATCHES):
             if not self._gather():
